@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(gpuslice VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GPUSLICE_TESTS "Build the tests and benchmarks" ON)
+option(GPUSLICE_POD_ONLY "Build only the code that runs in pods, which needs no gRPC" OFF)
+set(GPUSLICE_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+set(parts gpu client sim)
+if(NOT GPUSLICE_POD_ONLY)
+  list(APPEND parts common protos agent plugin cli)
+  if(GPUSLICE_TESTS)
+    list(APPEND parts tests bench)
+  endif()
+endif()
+foreach(part IN LISTS parts)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
