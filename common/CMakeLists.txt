@@ -1,0 +1,6 @@
+add_library(common STATIC daemon.cc driver_files.cc files.cc size.cc text.cc)
+target_compile_definitions(common PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(common PUBLIC absl::cleanup absl::statusor absl::str_format absl::strings
+                                    absl::synchronization absl::time spdlog::spdlog)
+
+gpuslice_test(common_test SOURCES common_test.cc LIBRARIES common)

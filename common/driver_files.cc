@@ -1,0 +1,54 @@
+#include "common/driver_files.h"
+
+#include <deque>
+#include <initializer_list>
+
+namespace gpuslice {
+namespace {
+
+std::optional<fs::path> ResolveUnder(const fs::path& root, const fs::path& path) {
+  std::deque<fs::path> pending(path.begin(), path.end());
+  fs::path resolved;
+  std::error_code error;
+  for (int links = 0; !pending.empty();) {
+    const fs::path part = std::move(pending.front());
+    pending.pop_front();
+    if (part == "/") {
+      resolved.clear();
+    } else if (part == "..") {
+      resolved = resolved.parent_path();
+    } else if (const fs::path target = fs::read_symlink(root / resolved / part, error); !error) {
+      if (++links > 40) return std::nullopt;
+      pending.insert(pending.begin(), target.begin(), target.end());
+    } else if (!part.empty() && part != ".") {
+      resolved /= part;
+    }
+  }
+  if (!fs::is_regular_file(root / resolved, error)) return std::nullopt;
+  return root / resolved;
+}
+
+std::optional<fs::path> Find(const fs::path& root, std::initializer_list<const char*> directories,
+                             const std::string& name) {
+  for (const char* directory : directories) {
+    if (auto found = ResolveUnder(root, fs::path(directory) / name)) return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<fs::path> FindDriverLibrary(const fs::path& root, const std::string& name) {
+  // The 64-bit directories come first: plain lib/ has the 32-bit driver on some systems.
+  return Find(root,
+              {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "lib64",
+               "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "usr/local/nvidia/lib64",
+               "usr/local/lib", "usr/local/glibc/usr/lib", "usr/lib", "lib"},
+              name);
+}
+
+std::optional<fs::path> FindDriverProgram(const fs::path& root, const std::string& name) {
+  return Find(root, {"usr/bin", "bin", "usr/local/nvidia/bin", "usr/local/bin", "usr/sbin"}, name);
+}
+
+}  // namespace gpuslice

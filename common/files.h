@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace gpuslice {
+
+namespace fs = std::filesystem;
+
+// Returns the error in errno as "cannot `action` `path`: reason".
+absl::Status FileError(const std::string& action, const fs::path& path);
+
+// NotFound if there is no such file.
+absl::StatusOr<std::string> ReadFile(const fs::path& path);
+
+// Replaces `path` so that a reader, even after a crash, finds the old contents or the new.
+absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t mode);
+
+// Makes `path` and its parents, and gives `path` exactly `mode`.
+absl::Status MakeDirectory(const fs::path& path, mode_t mode);
+
+// Returns lib/gpuslice/`folder` of the installation or build tree that this program is part of.
+fs::path InstalledLibraryDir(const std::string& folder);
+
+// Returns the directory of this program.
+fs::path ProgramDir();
+
+}  // namespace gpuslice

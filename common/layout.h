@@ -1,0 +1,35 @@
+#pragma once
+
+// File names that several programs must agree on. Header-only, so code in pods can use it.
+namespace gpuslice::layout {
+
+// The state directory.
+inline constexpr char kDefaultStateDir[] = "/var/lib/gpuslice";
+inline constexpr char kAgentSocket[] = "agent.sock";  // gRPC, for the plugin and the CLI.
+inline constexpr char kLedger[] = "ledger";
+inline constexpr char kSlicesDir[] = "slices";  // One directory per slice id, with kSliceSocket.
+inline constexpr char kSimDir[] = "sim";        // The simulated driver, when it is asked for.
+
+// What a program in a slice sees. The shim looks for these in kBesideShim, next to its own file,
+// and then in kContainerDir.
+inline constexpr char kBesideShim[] = "gpuslice";
+inline constexpr char kContainerDir[] = "/run/gpuslice";
+inline constexpr char kSliceDir[] = "slice";  // The slice's directory from kSlicesDir.
+inline constexpr char kSliceSocket[] = "socket";
+inline constexpr char kDriverDir[] = "driver";  // Has the real libraries, under these names:
+inline constexpr char kRealCuda[] = "libgpuslice-real-cuda.so";
+inline constexpr char kRealNvml[] = "libgpuslice-real-nvml.so";
+
+// The driver's own names, which the shim and the simulated driver have too.
+inline constexpr char kCuda[] = "libcuda.so.1";
+inline constexpr char kNvml[] = "libnvidia-ml.so.1";
+
+// The simulated driver looks for these next to the name that it was loaded by.
+inline constexpr char kSimMachineDir[] = "machine";  // Shared by all processes; writable.
+inline constexpr char kSimDevDir[] = "dev";  // Stands for /dev: nvidiaN makes GPU N visible.
+
+// Folders of an installation, under lib/gpuslice/.
+inline constexpr char kInstalledShim[] = "shim";
+inline constexpr char kInstalledSim[] = "sim";
+
+}  // namespace gpuslice::layout
