@@ -1,0 +1,146 @@
+#pragma once
+
+// The protocol between a process and the agent, over its slice's SOCK_SEQPACKET socket.
+//
+// A message is a Head, `entry_count` Entries and `text_size` bytes, in the machine's byte order,
+// with any fds attached. The process asks and the agent answers, one message each, at once: where a
+// request may succeed later the answer is kRetry. A process states totals, never differences, so
+// after a lost connection it says kHello, declares what it holds, and repeats its request.
+// A pod keeps its shim while the agent is upgraded, so no number or layout here ever changes.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/bytes.h"
+#include "common/unique_fd.h"
+
+namespace gpuslice::wire {
+
+inline constexpr uint8_t kVersion = 1;
+inline constexpr size_t kMaxEntries = 4096;
+inline constexpr size_t kMaxText = 1024;
+inline constexpr size_t kMaxFds = 32;  // Few, for processes near their limit of open files.
+inline constexpr size_t kMaxGpus = 16;
+
+// Each comment gives the request's fields, then the answer's. "Chunks" are entries of id and size,
+// with the fds of the first kMaxFds.
+enum class Op : uint8_t {
+  // token: random, the same for the life of the process; fd: a memfd with Gauges.
+  // -> text: the GPUs' UUIDs, each followed by a comma; flags: kArena; fd: a socket on which a
+  //    byte arrives when cached chunks are wanted back. `gpu` is an index into those UUIDs.
+  kHello = 1,
+  // Needs no kHello. gpu -> text: its UUID; bytes: its size; used; with kProcesses, entries of
+  // pid, as the process itself knows it, and use. kNotFound past the last GPU.
+  kQuery = 2,
+  kTake = 3,    // gpu, bytes -> chunks of at least that size, unless there are kMaxEntries.
+  kFetch = 4,   // entries: held chunks -> the same, as chunks.
+  kReturn = 5,  // entries: chunks that the process no longer maps.
+  kClaim = 6,   // gpu, entries: chunks held since an earlier connection; flags: kBorrowed.
+  // gpu, loans, bytes; flags: kUpTo -> bytes: what was added to the open loans.
+  kBorrow = 7,
+  // gpu, loans -> flags: kOverLimit, kContended.
+  kSettle = 8,
+  kExport = 9,        // gpu, token, entries: held chunks, which the pod's processes may now import.
+  kUnexport = 10,     // token
+  kImport = 11,       // token -> gpu, chunks.
+  kCreateNamed = 12,  // text: the name; gpu, bytes -> token: for commit and close; chunks.
+  kOpenNamed = 13,    // text -> gpu, bytes, chunks.
+  kCommitNamed = 14,  // text, token
+  kRemoveNamed = 15,  // text; token: if not 0, only the uncommitted buffer with this token.
+};
+
+enum class Result : uint8_t {
+  kOk = 0,
+  kRetry = 1,  // Memory is on its way back.
+  kOutOfMemory = 2,
+  kInvalid = 3,
+  kNotFound = 4,
+  kExists = 5,
+  kNotCommitted = 6,
+  kTooMany = 7,
+  kWrongGpu = 8,
+  kUnsupported = 9,  // An op or version that this agent doesn't know.
+};
+
+enum Flags : uint32_t {
+  kArena = 1,  // Serve cuMemAlloc from chunks.
+  kProcesses = 2,
+  kUpTo = 4,        // The cost is a guess: less will do.
+  kOverLimit = 8,   // The slice is past its size, so the last call should be undone.
+  kContended = 16,  // Something outside the slice took lent memory, so a larger loan won't help.
+  kLastTry = 32,    // On any request: don't answer kRetry.
+  kTrial = 64,      // On any request: the process can still free a cache, so don't count a refusal.
+  kBorrowed = 128,  // The chunks were imported or opened, not taken.
+};
+
+// What the driver has allocated for a process on one GPU, as far as the process knows.
+struct Loans {
+  Bytes lent = 0;     // Allocations of known size, which NVML shows.
+  Bytes managed = 0;  // Managed memory, which NVML doesn't.
+  Bytes open = 0;     // Freed by the agent for calls that are under way.
+  int64_t contexts = 0;
+  bool operator==(const Loans&) const = default;
+};
+
+struct Head {
+  uint8_t version = kVersion;
+  Op op{};
+  Result result = Result::kOk;
+  uint8_t gpu = 0;
+  uint32_t flags = 0;
+  uint32_t entry_count = 0;
+  uint32_t text_size = 0;
+  uint64_t token = 0;
+  Bytes bytes = 0;
+  Bytes used = 0;
+  Loans loans;
+};
+static_assert(sizeof(Head) == 72);
+
+struct Entry {
+  uint64_t id = 0;
+  Bytes bytes = 0;
+  bool operator==(const Entry&) const = default;
+};
+
+// Written by the process as it allocates, and read by the agent when it likes, so that the figures
+// are current without a message.
+struct Gauges {
+  struct {
+    Bytes unused;  // In the process's chunks, and in no allocation.
+    Bytes cached;  // The part of that which it would return if asked.
+  } gpus[kMaxGpus];
+};
+
+inline constexpr size_t kMaxMessage = sizeof(Head) + kMaxEntries * sizeof(Entry) + kMaxText;
+
+struct Message {
+  Head head;
+  std::vector<Entry> entries;
+  std::string text;
+  std::vector<UniqueFd> fds;  // Those received.
+};
+
+// Returns the message's bytes, with the head's counts filled in.
+std::string Encode(const Message& message);
+
+// Returns nullopt unless `bytes` is one whole message with every size from 0 to kMaxBytes. Of
+// another version's message only that version is decoded.
+std::optional<Message> Decode(std::span<const char> bytes);
+
+// Returns false if the message wasn't sent. Never raises SIGPIPE.
+bool Send(int socket, const Message& message, std::span<const int> fds = {});
+
+// Returns nullopt at the end of the connection or for a malformed message. Fds are missing from
+// the message if the process had no room for them. `buffer` is scratch space.
+std::optional<Message> Receive(int socket, std::vector<char>& buffer);
+
+// These take paths of any length. They return an invalid fd and set errno on failure.
+UniqueFd Connect(const std::string& directory);
+UniqueFd Listen(const std::string& directory);
+
+}  // namespace gpuslice::wire
