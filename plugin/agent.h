@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/files.h"
+#include "protos/agent.pb.h"
+
+namespace gpuslice::plugin {
+
+// The calls of protos/agent.proto, without gRPC. Each waits a little for an agent that is
+// restarting, and then gives UNAVAILABLE. Thread-safe.
+class Agent {
+ public:
+  virtual ~Agent() = default;
+
+  virtual absl::StatusOr<v1::Status> GetStatus() = 0;
+  virtual absl::StatusOr<v1::Slice> CreateSlice(const v1::SliceSpec& spec) = 0;
+  virtual absl::StatusOr<v1::Slice> ResizeSlice(const v1::ResizeSliceRequest& request) = 0;
+  virtual absl::Status ReleaseSlice(const std::string& id) = 0;
+
+  // Waits for the agent, and passes on its events until it goes away or `stop` is requested.
+  virtual void WatchEvents(const std::stop_token& stop,
+                           const std::function<void(const v1::Event&)>& on_event) = 0;
+};
+
+std::unique_ptr<Agent> ConnectToAgent(const fs::path& socket);
+
+// Returns null if there is no such slice.
+inline const v1::Slice* FindSlice(const v1::Status& status, const std::string& id) {
+  for (const v1::Slice& slice : status.slices()) {
+    if (slice.spec().id() == id) return &slice;
+  }
+  return nullptr;
+}
+
+}  // namespace gpuslice::plugin

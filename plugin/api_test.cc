@@ -1,0 +1,148 @@
+// What the plugin reads from the API server and posts to it.
+#include <deque>
+
+#include "plugin/event_recorder.h"
+#include "plugin/fakes.h"
+#include "plugin/pod_cache.h"
+
+namespace gpuslice::plugin {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+struct FakeApiServer : ApiServer {
+  absl::Status Get(const std::string& path, const std::stop_token&,
+                   const LineHandler& on_line) override {
+    requests.push_back(path);
+    if (answers.empty()) return absl::UnavailableError("down");
+    absl::Status status;
+    for (const std::string& line : answers.front()) status.Update(on_line(line));
+    answers.pop_front();
+    return status;
+  }
+
+  absl::Status Post(const std::string& path, const std::string& json,
+                    const std::stop_token&) override {
+    if (post_error.ok()) requests.push_back(path + " " + json);
+    return post_error;
+  }
+
+  std::deque<std::vector<std::string>> answers;
+  std::vector<std::string> requests;
+  absl::Status post_error;
+};
+
+std::string PodJson(const std::string& uid, int version, const std::string& annotations = "") {
+  return absl::StrCat(R"({"metadata": {"name": "p", "namespace": "ns", "uid": ")", uid,
+                      R"(", "resourceVersion": ")", version, R"(", "annotations": {)", annotations,
+                      R"(}}, "spec": {"containers": [{"name": "main"}], "initContainers": [)",
+                      R"({"name": "init"}, {"name": "sidecar", "restartPolicy": "Always"}]}})");
+}
+
+std::string ListJson(const std::string& items) {
+  return R"({"metadata": {"resourceVersion": "5"}, "items": [)" + items + "]}";
+}
+
+std::string WatchJson(const std::string& type, const std::string& object) {
+  return absl::StrCat(R"({"type": ")", type, R"(", "object": )", object, "}");
+}
+
+class PodCacheTest : public testing::Test {
+ protected:
+  absl::Status Follow(std::deque<std::vector<std::string>> answers) {
+    api_.answers = std::move(answers);
+    return cache_.Follow({}, [&] { ++changes_; });
+  }
+  std::optional<Pod> Find(const std::string& uid) { return cache_.Find(uid, absl::ZeroDuration()); }
+
+  FakeApiServer api_;
+  PodCache cache_{api_, "node"};
+  int changes_ = 0;
+};
+
+TEST_F(PodCacheTest, FollowsChangesThatMatter) {
+  const absl::Status status = Follow({{ListJson(PodJson("a", 1) + "," + PodJson("b", 2))},
+                                      {WatchJson("MODIFIED", PodJson("a", 6)),
+                                       WatchJson("MODIFIED", PodJson("a", 7, R"("k": "v")")),
+                                       WatchJson("DELETED", PodJson("b", 8))}});
+  EXPECT_EQ(status, absl::OkStatus());
+  EXPECT_EQ(Find("a"), (Pod{"a", "ns", "p", {{"k", "v"}}, {"init", "main", "sidecar"}, {"init"}}));
+  EXPECT_EQ(Find("b"), std::nullopt);
+  EXPECT_EQ(changes_, 3);
+}
+
+TEST_F(PodCacheTest, ResumesAfterAnOutageAndListsAgainWhenTooOld) {
+  const std::string bookmark = WatchJson("BOOKMARK", R"({"metadata": {"resourceVersion": "9"}})");
+  EXPECT_TRUE(Follow({{ListJson(PodJson("a", 1))}, {bookmark}}).ok());
+  EXPECT_THAT(Follow({}), FailsWith("down"));
+  EXPECT_TRUE(Find("a"));
+  EXPECT_THAT(Follow({{WatchJson("ERROR", R"({"message": "too old"})")}}), FailsWith("too old"));
+  EXPECT_THAT(Follow({{"<html>"}}), FailsWith("unreadable"));
+  EXPECT_TRUE(Follow({{ListJson("")}, {}}).ok());
+  EXPECT_FALSE(Find("a"));
+  auto from = [](const char* version) {
+    return HasSubstr(absl::StrCat("nodeName%3Dnode&resourceVersion=", version));
+  };
+  EXPECT_THAT(api_.requests, ElementsAre(from("0"), from("5&watch"), from("9&watch"),
+                                         from("9&watch"), from("0"), from("0"), from("5&watch")));
+}
+
+TEST_F(PodCacheTest, FindsAStaticPodByTheKubeletsUid) {
+  const std::string mirror = PodJson("a", 1, R"("kubernetes.io/config.mirror": "hash")");
+  EXPECT_TRUE(Follow({{ListJson(mirror)}, {}}).ok());
+  EXPECT_EQ(Find("hash").value().uid, "a");
+}
+
+class EventRecorderTest : public testing::Test {
+ protected:
+  size_t Posted() {
+    recorder_.Flush({}).IgnoreError();
+    return api_.requests.size();
+  }
+
+  FakeApiServer api_;
+  absl::Time now_;
+  EventRecorder recorder_{&api_, "node", [this] { return now_; }};
+  const Event warning_ = Event::Warning({"uid", "ns", "pod"}, "main", "Why", "a \"quote\"\n\xff");
+};
+
+TEST_F(EventRecorderTest, PostsOnThePodOrTheNode) {
+  recorder_.Record(warning_);
+  recorder_.Record({.reason = "Other"});
+  ASSERT_EQ(Posted(), 2);
+  EXPECT_THAT(api_.requests[0],
+              AllOf(HasSubstr("/namespaces/ns/events"), HasSubstr(R"("uid":"uid")"),
+                    HasSubstr(R"("type":"Warning")"), HasSubstr(R"(a \"quote\"\n)")));
+  EXPECT_THAT(api_.requests[1],
+              AllOf(HasSubstr("/namespaces/default/events"), HasSubstr(R"("kind":"Node")")));
+}
+
+TEST_F(EventRecorderTest, RepeatsAWarningOnlyAfterAWhile) {
+  for (int minute = 0; minute < 15; ++minute, now_ += absl::Minutes(1)) recorder_.Record(warning_);
+  EXPECT_EQ(Posted(), 2);
+}
+
+TEST_F(EventRecorderTest, OnePodsFloodSilencesNoOther) {
+  for (int i = 0; i < 1000; ++i) recorder_.Record({.pod_uid = "noisy"});
+  EXPECT_EQ(Posted(), 25);
+  recorder_.Record(warning_);
+  now_ += absl::Seconds(10);
+  recorder_.Record({.pod_uid = "noisy"});
+  EXPECT_EQ(Posted(), 27);
+}
+
+TEST_F(EventRecorderTest, KeepsEventsThroughAnOutageButNotARefusal) {
+  api_.post_error = absl::FailedPreconditionError("forbidden");
+  recorder_.Record({.reason = "Refused"});
+  EXPECT_THAT(recorder_.Flush({}), FailsWith("forbidden"));
+  api_.post_error = absl::UnavailableError("down");
+  recorder_.Record(warning_);
+  EXPECT_EQ(Posted(), 0);
+  api_.post_error = absl::OkStatus();
+  EXPECT_EQ(Posted(), 1);
+}
+
+}  // namespace
+}  // namespace gpuslice::plugin

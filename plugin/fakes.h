@@ -1,0 +1,156 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "absl/strings/str_cat.h"
+#include "common/bytes.h"
+#include "common/layout.h"
+#include "plugin/node.h"
+#include "plugin/shim_store.h"
+
+// Stand-ins, for tests, for what the plugin talks to.
+namespace gpuslice::plugin {
+
+inline constexpr char kDomain[] = "gpuslice.io";
+
+MATCHER_P(FailsWith, text, "") {
+  const absl::Status status = [&] {
+    if constexpr (requires { arg.status(); }) {
+      return arg.status();
+    } else {
+      return arg;
+    }
+  }();
+  *result_listener << status.ToString();
+  return status.ToString().find(text) != std::string::npos && !status.ok();
+}
+
+inline void MakeFile(const fs::path& path, const std::string& contents = "") {
+  fs::create_directories(path.parent_path());
+  std::ofstream(path) << contents;
+}
+
+inline void MakeInstallation(const fs::path& lib_dir, const std::string& version = "1") {
+  MakeFile(lib_dir / "gpuslice/shim" / layout::kCuda, "shim " + version);
+  MakeFile(lib_dir / "gpuslice/shim" / layout::kNvml, "twin " + version);
+  MakeFile(lib_dir / "gpuslice" / kLdCacheHook, "hook " + version);
+}
+
+inline Tokens TokenRange(int first, int count) {
+  Tokens tokens;
+  for (int i = first; i < first + count; ++i) tokens.insert(absl::StrCat("gib-", i));
+  return tokens;
+}
+
+// An agent with one simulated GPU.
+class FakeAgent : public Agent {
+ public:
+  FakeAgent(fs::path state_dir, Bytes capacity) : state_dir_(std::move(state_dir)) {
+    status.set_simulated(true);
+    status.add_gpus()->set_uuid("GPU-0");
+    status.mutable_gpus(0)->set_capacity_bytes(capacity);
+  }
+
+  absl::StatusOr<v1::Status> GetStatus() override {
+    if (down) return absl::UnavailableError("the agent is down");
+    return status;
+  }
+
+  absl::StatusOr<v1::Slice> CreateSlice(const v1::SliceSpec& spec) override {
+    for (const v1::Slice& other : status.slices()) {
+      if (other.spec().id() == spec.id() && !other.ending()) return other;
+      if (other.spec().id() == spec.id() || other.spec().name() == spec.name()) {
+        return absl::AlreadyExistsError("taken");
+      }
+    }
+    if (spec.gpu_count() > 1) return absl::OutOfRangeError("the node has 1 GPU");
+    if (spec.bytes() > Free()) return absl::ResourceExhaustedError("no room");
+    v1::Slice& slice = *status.add_slices();
+    *slice.mutable_spec() = spec;
+    slice.set_bytes(spec.bytes());
+    slice.add_shares()->set_gpu_uuid("GPU-0");
+    MakeFile(state_dir_ / layout::kSlicesDir / spec.id() / layout::kSliceSocket);
+    return slice;
+  }
+
+  absl::StatusOr<v1::Slice> ResizeSlice(const v1::ResizeSliceRequest& request) override {
+    ++resize_calls;
+    v1::Slice& slice = At(request.slice());
+    if (request.has_bytes()) {
+      if (request.bytes() - slice.bytes() > Free()) return absl::ResourceExhaustedError("no room");
+      if (request.bytes() < slice.shares(0).used_bytes()) {
+        return absl::FailedPreconditionError("in use");
+      }
+      slice.set_bytes(request.bytes());
+      slice.set_resizes(slice.resizes() + 1);
+    }
+    if (request.has_max_bytes()) slice.mutable_spec()->set_max_bytes(request.max_bytes());
+    return slice;
+  }
+
+  absl::Status ReleaseSlice(const std::string& id) override {
+    if (FindSlice(status, id) == nullptr) return absl::OkStatus();
+    At(id).set_ending(true);
+    if (At(id).pids().empty()) End(id);
+    return absl::OkStatus();
+  }
+
+  void WatchEvents(const std::stop_token&, const std::function<void(const v1::Event&)>&) override {
+    ADD_FAILURE() << "only main watches events";
+  }
+
+  v1::Slice& At(const std::string& id) { return status.mutable_slices()->at(IndexOf(id)); }
+  void End(const std::string& id) { status.mutable_slices()->DeleteSubrange(IndexOf(id), 1); }
+
+  v1::Status status;
+  bool down = false;
+  int resize_calls = 0;
+
+ private:
+  int IndexOf(const std::string& id) const {
+    const auto found = std::ranges::find_if(
+        status.slices(), [&](const v1::Slice& slice) { return slice.spec().id() == id; });
+    return static_cast<int>(found - status.slices().begin());
+  }
+
+  Bytes Free() const {
+    Bytes free = status.gpus(0).capacity_bytes();
+    for (const v1::Slice& slice : status.slices()) free -= slice.bytes();
+    return free;
+  }
+
+  fs::path state_dir_;
+};
+
+struct FakeKubelet : Kubelet {
+  absl::StatusOr<std::vector<Grant>> Grants() override {
+    if (!checkpoint_error.ok()) return checkpoint_error;
+    return grants;
+  }
+  absl::StatusOr<std::vector<ListedPod>> ListPods() override { return listed; }
+
+  std::vector<Grant> grants;
+  std::vector<ListedPod> listed;
+  absl::Status checkpoint_error;
+};
+
+struct FakePods : PodSource {
+  std::optional<Pod> Find(const std::string& uid, absl::Duration /*patience*/) override {
+    return pods.contains(uid) ? std::optional(pods[uid]) : std::nullopt;
+  }
+
+  std::map<std::string, Pod> pods;
+};
+
+struct FakeEvents : EventSink {
+  void Record(const Event& event) override {
+    lines.insert(absl::StrCat(event.pod, " ", event.reason, ": ", event.message));
+  }
+
+  std::set<std::string> lines;
+};
+
+}  // namespace gpuslice::plugin

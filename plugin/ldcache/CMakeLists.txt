@@ -1,0 +1,14 @@
+add_executable(gpuslice-ldcache main.cc ld_cache.cc)
+target_link_libraries(gpuslice-ldcache PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(gpuslice-ldcache PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${GPUSLICE_LIB_DIR})
+if(NOT GPUSLICE_SANITIZE)
+  # The container runtime runs it on the host, whose libraries are unknown.
+  target_link_options(gpuslice-ldcache PRIVATE -static-pie -Wl,--gc-sections -s)
+endif()
+install(TARGETS gpuslice-ldcache RUNTIME DESTINATION lib/gpuslice)
+
+gpuslice_test(ldcache_test SOURCES ldcache_test.cc ld_cache.cc LIBRARIES common)
+if(TARGET ldcache_test)
+  add_dependencies(ldcache_test gpuslice-ldcache)
+  target_compile_definitions(ldcache_test PRIVATE HOOK="$<TARGET_FILE:gpuslice-ldcache>")
+endif()

@@ -1,0 +1,162 @@
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <atomic>
+
+#include "absl/time/clock.h"
+#include "common/daemon.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "plugin/event_recorder.h"
+#include "plugin/event_relay.h"
+#include "plugin/health.h"
+#include "plugin/pod_cache.h"
+#include "plugin/preparer.h"
+#include "plugin/reconciler.h"
+#include "plugin/registrar.h"
+#include "plugin/worker.h"
+
+namespace gpuslice::plugin {
+namespace {
+
+constexpr char kProgram[] = "gpuslice-plugin";
+// In the state directory.
+constexpr char kStateFile[] = "plugin.json";
+constexpr char kShimsDir[] = "shims";
+
+struct Options {
+  std::string domain = "gpuslice.io";
+  std::string node_name;
+  std::string health_address;
+  double max_factor = 2;
+  fs::path kubelet_dir = "/var/lib/kubelet";
+  fs::path cdi_dir = "/var/run/cdi";
+  HostPaths paths{.state_dir = layout::kDefaultStateDir};
+};
+
+absl::Status Run(const Options& options) {
+  const fs::path& state_dir = options.paths.state_dir;
+  std::unique_ptr<ApiServer> api;
+  std::optional<PodCache> pods;
+  if (!options.node_name.empty()) {
+    ASSIGN_OR_RETURN(api, ConnectInCluster());
+    pods.emplace(*api, options.node_name);
+  }
+  if (std::error_code ignored; !fs::is_directory(options.cdi_dir, ignored)) {
+    RETURN_IF_ERROR(MakeDirectory(options.cdi_dir, 0755));
+  }
+  const CdiSpecs specs(options.cdi_dir, options.domain);
+  ASSIGN_OR_RETURN(const ShimStore shims,
+                   ShimStore::Create(ProgramDir().parent_path() / "lib", state_dir / kShimsDir));
+  RETURN_IF_ERROR(shims.Install());
+  shims.Prune([&](const fs::path& version) { return specs.Mention(version); });
+
+  const std::unique_ptr<Agent> agent = ConnectToAgent(state_dir / layout::kAgentSocket);
+  const std::unique_ptr<Kubelet> kubelet = ConnectToKubelet(options.kubelet_dir, options.domain);
+  EventRecorder events(api.get(), options.node_name, absl::Now);
+  const Node node{options.domain, *agent, *kubelet, pods ? &*pods : nullptr, events, specs};
+  OfferBoard offers;
+  Reconciler reconciler(node, offers, state_dir / kStateFile, options.max_factor);
+
+  std::atomic<bool> in_step = false;
+  Worker reconciling(absl::Seconds(1), [&](const std::stop_token&) {
+    absl::Status status = reconciler.Pass(absl::Now());
+    in_step = status.ok();
+    return status;
+  });
+  const Preparer preparer(
+      node, options.paths, shims, [&] { reconciling.WakeAndWait(absl::Seconds(3)); },
+      absl::SleepFor);
+  const Backend backend{options.domain, offers,
+                        [&](const Tokens& tokens) { return preparer.Prepare(tokens); }};
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Registrar> registrar,
+      Registrar::Start(DevicePluginDir(options.kubelet_dir), options.domain + "_",
+                       [&](const fs::path& socket) { return Endpoint::Open(socket, backend); }));
+
+  const Worker relaying(absl::Milliseconds(100), [&](const std::stop_token& stop) {
+    agent->WatchEvents(stop, [&](const v1::Event& event) {
+      RelayEvent(node, event);
+      if (event.reason() == "Resized") reconciling.Wake();
+    });
+    return absl::OkStatus();
+  });
+  std::optional<Worker> watching, posting;
+  if (api != nullptr) {
+    watching.emplace(absl::Milliseconds(500), [&](const std::stop_token& stop) {
+      return pods->Follow(stop, [&] { reconciling.Wake(); });
+    });
+    posting.emplace(absl::Milliseconds(250),
+                    [&](const std::stop_token& stop) { return events.Flush(stop); });
+  }
+  std::unique_ptr<HealthServer> health;
+  if (!options.health_address.empty()) {
+    auto ready = [&] {
+      if (!registrar->registered())
+        return absl::UnavailableError("not registered with the kubelet");
+      return in_step ? absl::OkStatus()
+                     : absl::UnavailableError("out of step with the agent or the kubelet");
+    };
+    ASSIGN_OR_RETURN(health, HealthServer::Start(options.health_address, ready));
+  }
+
+  spdlog::info("{} {} offers {}{}", kProgram, Version(), ResourceName(options.domain),
+               api != nullptr ? "" : "; with no API server, pods' annotations aren't read");
+  WaitForStopSignal();
+  return absl::OkStatus();
+}
+
+std::string CheckDomain(const std::string& text) {
+  const bool valid =
+      text.size() <= 60 && text.find('.') != std::string::npos &&
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-") == text.npos &&
+      isalpha(text.front()) != 0 && isalnum(text.back()) != 0;
+  return valid ? "" : Quote(text) + " is not a short, lower-case domain such as gpuslice.io";
+}
+
+std::string CheckAbsolute(const std::string& text) {
+  return text.starts_with('/') ? "" : Quote(text) + " is not an absolute path";
+}
+
+void Describe(CLI::App& app, Options& options) {
+  app.set_version_flag("--version", Version());
+  app.footer("Example:\n  gpuslice-plugin --node-name \"$NODE_NAME\" --health-address :9411");
+  app.option_defaults()->always_capture_default();
+  auto add_path = [&](const char* name, fs::path& path, const char* help) {
+    app.add_option(name, path, help)->type_name("DIR")->check(CheckAbsolute, "");
+  };
+  add_path("--state-dir", options.paths.state_dir, "The agent's; the same path on the host");
+  add_path("--kubelet-dir", options.kubelet_dir, "Has device-plugins/ and pod-resources/");
+  add_path("--cdi-dir", options.cdi_dir, "Where the container runtime reads CDI specs");
+  add_path("--driver-root", options.paths.driver_root, "Where NVIDIA's driver is on the host");
+  add_path("--host-root", options.paths.host_root,
+           "Under which this program sees the host's driver root and /dev");
+  app.add_option("--domain", options.domain, "Of the resource and the annotations")
+      ->check(CheckDomain, "");
+  app.add_option("--node-name", options.node_name,
+                 "This node in the API server; leave it out for a standalone kubelet");
+  app.add_option("--max-factor", options.max_factor, "How many times its request a slice may be")
+      ->check(CLI::Range(1.0, 1000.0));
+  app.add_option("--health-address", options.health_address, "Serve /healthz and /readyz here")
+      ->type_name("HOST:PORT");
+}
+
+}  // namespace
+}  // namespace gpuslice::plugin
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only from our own bugs.
+  using namespace gpuslice;
+  plugin::Options options;
+  CLI::App app("Offers the agent's GPU memory to the kubelet.", plugin::kProgram);
+  plugin::Describe(app, options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    return app.exit(done);
+  } catch (const CLI::ParseError& error) {
+    return ExitStatus(plugin::kProgram, absl::InvalidArgumentError(error.what()));
+  }
+  InitDaemon();
+  return ExitStatus(plugin::kProgram, plugin::Run(options));
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "plugin/api_server.h"
+#include "plugin/pod.h"
+
+namespace gpuslice::plugin {
+
+// A copy of one node's pods. While the API server is away it keeps what it last knew.
+class PodCache : public PodSource {
+ public:
+  PodCache(ApiServer& api, std::string node_name) : api_(api), node_name_(std::move(node_name)) {}
+
+  std::optional<Pod> Find(const std::string& uid, absl::Duration patience) override;
+
+  // Follows the API server until one watch ends, and calls `on_change` when a Pod differs. Call it
+  // again and again, from one thread.
+  absl::Status Follow(const std::stop_token& stop, const std::function<void()>& on_change);
+
+ private:
+  absl::Status TakeList(std::string_view line);
+  // Returns whether a Pod changed.
+  absl::StatusOr<bool> TakeWatchEvent(std::string_view line);
+
+  ApiServer& api_;
+  const std::string node_name_;
+  std::string version_;  // Where the next watch starts; empty if a list is needed.
+  absl::Mutex mutex_;
+  std::map<std::string, Pod> pods_ ABSL_GUARDED_BY(mutex_);  // By the API server's UID.
+};
+
+}  // namespace gpuslice::plugin

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "plugin/node.h"
+#include "plugin/offer.h"
+#include "plugin/resizer.h"
+#include "plugin/saved_state.h"
+
+namespace gpuslice::plugin {
+
+// Keeps the agent's slices, the CDI specs and the offer in step with the kubelet and the pods.
+//
+// A slice is released when its grant has left the kubelet's checkpoint, and on no other evidence.
+// The kubelet's pod list, which is empty after a restart, only says when it is worth making the
+// kubelet write that file again. Not thread-safe.
+class Reconciler {
+ public:
+  // Publishes the saved offer at once, without the agent.
+  Reconciler(Node node, OfferBoard& offers, fs::path state_file, double max_factor);
+
+  // Does as much as it can, and returns the first thing that went wrong.
+  absl::Status Pass(absl::Time now);
+
+ private:
+  absl::Status ReleaseEnded(const std::vector<Grant>& grants, const v1::Status& status,
+                            const std::vector<std::string>& specs) const;
+  absl::Status RefreshCheckpoint(absl::Time now);
+
+  const Node node_;
+  OfferBoard& offers_;
+  const fs::path state_file_;
+  Resizer resizer_;
+  SavedState state_;
+  SavedState on_disk_;
+  std::vector<ListedPod> listed_;
+  absl::Time next_list_ = absl::InfinitePast();
+  absl::Time next_resend_ = absl::InfinitePast();
+};
+
+}  // namespace gpuslice::plugin

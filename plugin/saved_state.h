@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/bytes.h"
+#include "common/files.h"
+#include "plugin/supply.h"
+
+namespace gpuslice::plugin {
+
+// The sizes that a slice's annotations last gave it. An annotation acts only when it differs from
+// these, so that it doesn't undo growth on demand or `gpuslice resize`.
+struct AppliedSizes {
+  Bytes target = 0;
+  Bytes ceiling = 0;
+
+  bool operator==(const AppliedSizes&) const = default;
+};
+
+// What a restarted plugin can't learn from the kubelet's checkpoint, or not soon enough.
+struct SavedState {
+  Supply supply;
+  std::map<std::string, AppliedSizes> applied;  // By slice id.
+
+  bool operator==(const SavedState&) const = default;
+};
+
+// A missing file gives an empty state.
+absl::StatusOr<SavedState> LoadState(const fs::path& file);
+absl::Status SaveState(const fs::path& file, const SavedState& state);
+
+}  // namespace gpuslice::plugin
