@@ -21,4 +21,6 @@ if(GPUSLICE_TESTS)
   add_executable(sim-control control_main.cc)
   target_link_libraries(sim-control PRIVATE sim_install)
   set_target_properties(sim-control PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${GPUSLICE_TEST_DIR})
+
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/conformance ${PROJECT_BINARY_DIR}/conformance)
 endif()
