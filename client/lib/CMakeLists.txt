@@ -23,3 +23,12 @@ install(EXPORT gpuslice NAMESPACE gpuslice:: FILE gpuslice-config.cmake
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gpuslice-config-version.cmake
         DESTINATION lib/cmake/gpuslice COMPONENT library)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gpuslice.pc DESTINATION lib/pkgconfig COMPONENT library)
+
+gpuslice_test(libgpuslice_test
+  SOURCES access_set_test.cc allocation_test.cc api_test.cc fault_test.cc growable_buffer_test.cc
+          named_buffer_test.cc
+  LIBRARIES libgpuslice libgpuslice_parts sim_install)
+if(GPUSLICE_TESTS)
+  target_compile_definitions(libgpuslice_test PRIVATE GPUSLICE_SIM_DIR="${GPUSLICE_LIB_DIR}/sim")
+  add_dependencies(libgpuslice_test sim_cuda sim_nvml)
+endif()

@@ -9,12 +9,11 @@ namespace {
 constexpr CUmemAccess_flags kNone = CU_MEM_ACCESS_FLAGS_PROT_NONE;
 
 // Returns a phrase such as "GPU 1, GPU 3".
-std::string Name(std::span<const CUmemAccessDesc> entries) {
+std::string Names(std::span<const CUmemAccessDesc> entries) {
   std::string text;
   for (const CUmemAccessDesc& entry : entries) {
     if (!text.empty()) text += ", ";
-    const bool gpu = entry.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    text += gpu ? Concat("GPU ", entry.location.id) : "the CPU";
+    text += Name(entry.location);
   }
   return text;
 }
@@ -56,7 +55,7 @@ Status AccessSet::Update(const PeerUpdate& update, const Apply& apply) {
   if (!losers.empty()) static_cast<void>(Context::WaitForAll(*runtime_, losers));
   if (const CUresult result = apply(changes)) {
     apply(undo);  // The driver doesn't promise that a batch is all or nothing.
-    return runtime_->Check(result, "set the access of ", Name(changes));
+    return runtime_->Check(result, "set the access of ", Names(changes));
   }
   std::erase_if(next, [](const auto& peer) { return peer.second == kNone; });
   peers_ = std::move(next);
@@ -74,7 +73,7 @@ Status AccessSet::Cover(CUdeviceptr address, size_t size) const {
   for (const auto& [device, flags] : peers_) entries.push_back({OnDevice(device), flags});
   if (entries.empty()) return {};
   return runtime_->Check(runtime_->cuMemSetAccess(address, size, entries.data(), entries.size()),
-                         "set the access of ", Name(entries));
+                         "set the access of ", Names(entries));
 }
 
 Status AccessSet::CheckReach(CUdevice device) const {

@@ -52,6 +52,4 @@ class AccessSet {
   Peers peers_;
 };
 
-inline CUmemLocation OnDevice(CUdevice device) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
-
 }  // namespace gpuslice::lib

@@ -48,19 +48,22 @@ class Allocation final : public Buffer {
   // For managed memory. `location` is not NONE.
   Status Prefer(gpuslice_location location, int numa_node) {
     constexpr CUmem_advise kAdvice = CU_MEM_ADVISE_SET_PREFERRED_LOCATION;
-    const bool numa = location == GPUSLICE_LOCATION_HOST_NUMA;
-    if (numa && runtime_.advise_location == nullptr) {
-      return Failure(GPUSLICE_NOT_SUPPORTED, "preferring a NUMA node needs driver R535 or later");
+    CUmemLocation place = OnDevice(device_);
+    if (location == GPUSLICE_LOCATION_HOST) place = {CU_MEM_LOCATION_TYPE_HOST, 0};
+    if (location == GPUSLICE_LOCATION_HOST_NUMA) {
+      if (runtime_.advise_location == nullptr) {
+        return Failure(GPUSLICE_NOT_SUPPORTED, "preferring a NUMA node needs driver R535 or later");
+      }
+      place = {CU_MEM_LOCATION_TYPE_HOST_NUMA, numa_node};
     }
-    const bool gpu = location == GPUSLICE_LOCATION_DEVICE;
     const CUresult result = context_.Run([&] {
-      return numa ? runtime_.advise_location(address_, size_, kAdvice,
-                                             {CU_MEM_LOCATION_TYPE_HOST_NUMA, numa_node})
-                  : runtime_.cuMemAdvise(address_, size_, kAdvice, gpu ? device_ : CU_DEVICE_CPU);
+      if (runtime_.advise_location != nullptr) {
+        return runtime_.advise_location(address_, size_, kAdvice, place);
+      }
+      return runtime_.advise_device(address_, size_, kAdvice,
+                                    location == GPUSLICE_LOCATION_HOST ? CU_DEVICE_CPU : device_);
     });
-    std::string place = gpu ? Concat("GPU ", device_) : "the host";
-    if (numa) place = Concat("host NUMA node ", numa_node);
-    GPUSLICE_TRY(runtime_.Check(result, "prefer ", place, " for managed memory"));
+    GPUSLICE_TRY(runtime_.Check(result, "prefer ", Name(place), " for managed memory"));
     location_ = location;
     return {};
   }

@@ -24,6 +24,12 @@ Status CheckLocation(gpuslice_location location, int numa_node) {
   return {};
 }
 
+std::string Name(const CUmemLocation& location) {
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return Concat("GPU ", location.id);
+  if (location.type == CU_MEM_LOCATION_TYPE_HOST) return "the host";
+  return Concat("host NUMA node ", location.id);
+}
+
 Status ToFlags(gpuslice_access access, CUmemAccess_flags most, CUmemAccess_flags& flags) {
   switch (access) {
     case GPUSLICE_ACCESS_DEFAULT:

@@ -15,6 +15,10 @@ namespace gpuslice::lib {
 Status CheckSize(size_t size, const char* what);
 
 Status CheckLocation(gpuslice_location location, int numa_node);
+inline CUmemLocation OnDevice(CUdevice device) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
+
+// Returns a phrase such as "GPU 1" or "host NUMA node 0".
+std::string Name(const CUmemLocation& location);
 
 // DEFAULT yields `most`, and more than `most` is refused.
 Status ToFlags(gpuslice_access access, CUmemAccess_flags most, CUmemAccess_flags& flags);

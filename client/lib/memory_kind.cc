@@ -2,19 +2,12 @@
 
 #include <algorithm>
 
-#include "client/lib/access_set.h"
 #include "client/lib/arguments.h"
 
 namespace gpuslice::lib {
 namespace {
 
 constexpr uint32_t kKnownFlags = GPUSLICE_BUFFER_RECOMMENDED_GRANULARITY | GPUSLICE_BUFFER_RDMA;
-
-std::string Name(const CUmemLocation& location) {
-  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return Concat("GPU ", location.id);
-  if (location.type == CU_MEM_LOCATION_TYPE_HOST) return "the host";
-  return Concat("host NUMA node ", location.id);
-}
 
 Status ChooseLocation(const Runtime& runtime, CUdevice device,
                       const gpuslice_buffer_options& options, CUmemLocation& location) {

@@ -1,7 +1,5 @@
 #include "client/lib/pool.h"
 
-#include "client/lib/arguments.h"
-
 namespace gpuslice::lib {
 
 Pool::~Pool() {

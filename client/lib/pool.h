@@ -4,6 +4,7 @@
 #include <span>
 
 #include "client/lib/access_set.h"
+#include "client/lib/arguments.h"
 #include "client/lib/context.h"
 
 namespace gpuslice::lib {

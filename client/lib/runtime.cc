@@ -51,10 +51,11 @@ Status Runtime::Start() {
 #define GPUSLICE_BIND(function) loader.Bind(#function, function);
     GPUSLICE_LIBRARY_FUNCTIONS(GPUSLICE_BIND)
 #undef GPUSLICE_BIND
+    advise_location = reinterpret_cast<decltype(advise_location)>(Find("cuMemAdvise_v2"));
+    if (advise_location == nullptr) loader.Bind("cuMemAdvise", advise_device);
     error = loader.error();
   }
   if (!error.empty()) return Failure(GPUSLICE_NO_DRIVER, "can't load the CUDA driver: ", error);
-  advise_location = reinterpret_cast<decltype(advise_location)>(Find("cuMemAdvise_v2"));
 
   GPUSLICE_TRY(Check(cuInit(0), "initialise CUDA"));
   GPUSLICE_TRY(Check(cuDeviceGetCount(&device_count), "count the GPUs"));

@@ -12,7 +12,6 @@ namespace gpuslice::lib {
   X(cuDevicePrimaryCtxRelease_v2)           \
   X(cuDevicePrimaryCtxRetain)               \
   X(cuGetProcAddress_v2)                    \
-  X(cuMemAdvise)                            \
   X(cuMemAllocFromPoolAsync)                \
   X(cuMemAllocManaged)                      \
   X(cuMemFreeAsync)                         \
@@ -52,8 +51,9 @@ struct Runtime : Driver {
   decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   GPUSLICE_LIBRARY_FUNCTIONS(GPUSLICE_MEMBER)
 #undef GPUSLICE_MEMBER
-  // Null before R535.
+  // The two forms of cuMemAdvise. The first is null before R535, and only then is the second used.
   CUresult (*advise_location)(CUdeviceptr, size_t, CUmem_advise, CUmemLocation) = nullptr;
+  CUresult (*advise_device)(CUdeviceptr, size_t, CUmem_advise, CUdevice) = nullptr;
 
   const NamedBufferApi* named = nullptr;  // Null outside a slice.
   int device_count = 0;
