@@ -54,6 +54,17 @@ Status ChooseHandleType(const Runtime& runtime, CUdevice device, gpuslice_handle
   }
 }
 
+Status Check(const Runtime& runtime, CUresult result, const CUmemAllocationProp& properties,
+             const std::string& action) {
+  if (result == CUDA_ERROR_NOT_PERMITTED &&
+      properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_FABRIC) {
+    return Failure(GPUSLICE_NOT_PERMITTED,
+                   "fabric handles need an IMEX channel, and this process can open none in "
+                   "/dev/nvidia-caps-imex-channels");
+  }
+  return runtime.Check(result, action, " on ", Name(properties.location));
+}
+
 }  // namespace
 
 Status MemoryKind::Choose(const Runtime& runtime, CUdevice device,
@@ -79,21 +90,15 @@ Status MemoryKind::Choose(const Runtime& runtime, CUdevice device,
                          ? CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
                          : CU_MEM_ALLOC_GRANULARITY_MINIMUM;
   size_t granularity = 0;
-  GPUSLICE_TRY(
-      runtime.Check(runtime.cuMemGetAllocationGranularity(&granularity, &properties, which),
-                    "use memory on ", Name(properties.location)));
+  const CUresult result = runtime.cuMemGetAllocationGranularity(&granularity, &properties, which);
+  GPUSLICE_TRY(Check(runtime, result, properties, "use memory"));
   kind = {properties, options.handle_type, static_cast<Bytes>(granularity)};
   return {};
 }
 
 Status MemoryKind::Create(const Runtime& runtime, Bytes size, MemHandle& memory) const {
   const CUresult result = memory.Create(runtime, size, properties);
-  if (result == CUDA_ERROR_NOT_PERMITTED && handle_type == GPUSLICE_HANDLE_FABRIC) {
-    return Failure(GPUSLICE_NOT_PERMITTED,
-                   "fabric handles need an IMEX channel, and this process can open none in "
-                   "/dev/nvidia-caps-imex-channels");
-  }
-  return runtime.Check(result, "allocate ", size, " bytes on ", Name(properties.location));
+  return Check(runtime, result, properties, Concat("allocate ", size, " bytes"));
 }
 
 }  // namespace gpuslice::lib

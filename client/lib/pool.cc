@@ -3,7 +3,9 @@
 namespace gpuslice::lib {
 
 Pool::~Pool() {
-  if (pool_ != nullptr) runtime_.cuMemPoolDestroy(pool_);
+  if (pool_ == nullptr) return;
+  context_.Run(runtime_.cuCtxSynchronize);  // With a free pending, the pool would keep its memory.
+  runtime_.cuMemPoolDestroy(pool_);
 }
 
 Status Pool::Create(const gpuslice_pool_options& options) {

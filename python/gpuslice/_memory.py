@@ -43,8 +43,8 @@ class Memory(abc.ABC):
         view = self.view()
         interface = view.__cuda_array_interface__
         interface["data"] = (interface["data"][0], False)  # PyTorch refuses the read-only flag.
-        # With no device PyTorch would copy to its default one, and with one it copies memory that
-        # the driver says is on another GPU.
+        # Recent releases take the device on trust. Older ones ask the driver, and copy memory that
+        # it places on another GPU.
         tensor = importlib.import_module("torch").as_tensor(view, device=f"cuda:{self.device}")
         if tensor.data_ptr() != interface["data"][0]:
             raise BufferError(

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -36,12 +37,15 @@ class TestFromOutside:
         state = tmp_path_factory.mktemp("s")
         command = [BUILD / "bin/gpuslice", "run", "--state-dir", state, "--memory", "40Gi", "--"]
         command += [sys.executable, "-m", "pytest", "-sv", "--tb=short", "-m", "real_gpu", __file__]
+        command.append(f"--junitxml={state / 'results.xml'}")
         env = {**os.environ, INSIDE_VARIABLE: "1", "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(command, env=env) as process:
             try:
                 assert process.wait(timeout=120) == 0
             finally:
                 process.terminate()  # Passed on to the command, which SIGKILL wouldn't be.
+        suite = ElementTree.parse(state / "results.xml").find("testsuite")
+        assert int(suite.get("tests")) > int(suite.get("skipped"))
 
 
 def run_example(*flags):

@@ -95,8 +95,7 @@ typedef struct gpuslice_buffer_info {
 /* The caller sets info->struct_size. */
 gpuslice_status gpuslice_buffer_get_info(gpuslice_buffer* buffer, gpuslice_buffer_info* info);
 
-/* Waits, then ends the buffer even if the wait failed. No other call may be using it. Accepts null.
- */
+/* Waits, then ends the buffer even if that failed. No other call may be using it. Accepts null. */
 gpuslice_status gpuslice_buffer_close(gpuslice_buffer* buffer);
 
 /* Growable buffers */
@@ -209,7 +208,7 @@ typedef struct gpuslice_pool_options {
 gpuslice_status gpuslice_pool_create(int device, const gpuslice_pool_options* options,
                                      gpuslice_pool** pool);
 
-/* Free its allocations first. No other call may be using the pool. Accepts null. */
+/* Waits. Free its allocations first; no other call may be using the pool. Accepts null. */
 void gpuslice_pool_close(gpuslice_pool* pool);
 
 /* A null `stream` is the default stream of the pool's context. */
