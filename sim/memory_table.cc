@@ -57,9 +57,8 @@ std::optional<Hold> MemoryTable::Create(const MemoryTraits& traits, Bytes size) 
   }
   const uint32_t index = state_.first_free != 0 ? state_.first_free - 1 : state_.memory_records;
 
-  const std::string name = std::to_string(index);
-  unlinkat(dir_.get(), name.c_str(), 0);  // Left by a process that died before the next steps.
-  UniqueFd fd = OpenAt(dir_.get(), name, O_RDWR | O_CREAT | O_EXCL);
+  Unlink(index);  // After a power cut, the directory and the records may disagree.
+  UniqueFd fd = OpenAt(dir_.get(), std::to_string(index), O_RDWR | O_CREAT | O_EXCL);
   if (fchmod(fd.get(), 0666) != 0 || ftruncate(fd.get(), size + index) != 0) {
     ThrowErrno("size a memory file");
   }
@@ -152,17 +151,20 @@ bool MemoryTable::Exists(MemoryId id) const {
 
 bool MemoryTable::RemoveIfEnded(uint32_t index) {
   if (index >= state_.memory_records || state_.memory[index].serial == 0) return true;
-  const std::string name = std::to_string(index);
   MemoryRecord& record = state_.memory[index];
-  if (const std::optional<uint32_t> byte = LockedByte(dir_.get(), name)) {
+  if (const std::optional<uint32_t> byte = LockedByte(dir_.get(), std::to_string(index))) {
     record.heir = *byte;
     return false;
   }
-  unlinkat(dir_.get(), name.c_str(), 0);
+  Unlink(index);
   record.serial = 0;
   record.next_free = std::exchange(state_.first_free, index + 1);
   if (record.traits.gpu != kNoGpu) state_.gpus[record.traits.gpu].used -= record.size;
   return true;
+}
+
+void MemoryTable::Unlink(uint32_t index) const {
+  unlinkat(dir_.get(), std::to_string(index).c_str(), 0);
 }
 
 void MemoryTable::Sweep(std::optional<int> gpu) {
@@ -197,9 +199,11 @@ void MemoryTable::Reconcile(int gpu) {
 void MemoryTable::Repair() {
   for (GpuRecord& gpu : state_.gpus) gpu.used = 0;
   state_.first_free = 0;
+  Unlink(state_.memory_records);  // Create makes the file before the record.
   for (uint32_t index = 0; index < state_.memory_records; ++index) {
     MemoryRecord& record = state_.memory[index];
     if (record.serial == 0) {
+      Unlink(index);
       record.next_free = std::exchange(state_.first_free, index + 1);
     } else if (record.traits.gpu != kNoGpu) {
       state_.gpus[record.traits.gpu].used += record.size;

@@ -64,6 +64,7 @@ class MemoryTable {
   void Sweep(std::optional<int> gpu);  // With a GPU, skips the memory of the others.
   void Reconcile(int gpu);
   void Repair();
+  void Unlink(uint32_t index) const;
   Hold TakeHold(uint32_t index, UniqueFd fd, std::optional<uint32_t> importer) const;
 
   Machine& machine_;
