@@ -72,7 +72,7 @@ std::optional<Message> Decode(std::span<const char> bytes) {
   message.text.assign(bytes.data() + sizeof(head) + entry_bytes, head.text_size);
 
   const Loans& loans = head.loans;
-  const Bytes sizes[] = {head.bytes, head.used, loans.lent, loans.managed, loans.open};
+  const Bytes sizes[] = {head.bytes, head.used, loans.lent, loans.unlisted, loans.open};
   if (!std::ranges::all_of(sizes, InRange) || loans.contexts < 0 || loans.contexts > 1 << 16 ||
       !std::ranges::all_of(message.entries, InRange, &Entry::bytes)) {
     return std::nullopt;

@@ -39,7 +39,7 @@ enum class Op : uint8_t {
   kTake = 3,    // gpu, bytes -> chunks of at least that size, unless there are kMaxEntries.
   kFetch = 4,   // entries: held chunks -> the same, as chunks.
   kReturn = 5,  // entries: chunks that the process no longer maps.
-  kClaim = 6,   // gpu, entries: chunks held since an earlier connection; flags: kBorrowed.
+  kClaim = 6,   // gpu, entries: chunks taken over an earlier connection.
   // gpu, loans, bytes; flags: kUpTo -> bytes: what was added to the open loans.
   kBorrow = 7,
   // gpu, loans -> flags: kOverLimit, kContended.
@@ -47,7 +47,7 @@ enum class Op : uint8_t {
   kExport = 9,        // gpu, token, entries: held chunks, which the pod's processes may now import.
   kUnexport = 10,     // token
   kImport = 11,       // token -> gpu, chunks.
-  kCreateNamed = 12,  // text: the name; gpu, bytes -> token: for commit and close; chunks.
+  kCreateNamed = 12,  // text: the name; gpu, bytes; token: random, for commit -> chunks.
   kOpenNamed = 13,    // text -> gpu, bytes, chunks.
   kCommitNamed = 14,  // text, token
   kRemoveNamed = 15,  // text; token: if not 0, only the uncommitted buffer with this token.
@@ -74,14 +74,13 @@ enum Flags : uint32_t {
   kContended = 16,  // Something outside the slice took lent memory, so a larger loan won't help.
   kLastTry = 32,    // On any request: don't answer kRetry.
   kTrial = 64,      // On any request: the process can still free a cache, so don't count a refusal.
-  kBorrowed = 128,  // The chunks were imported or opened, not taken.
 };
 
 // What the driver has allocated for a process on one GPU, as far as the process knows.
 struct Loans {
-  Bytes lent = 0;     // Allocations of known size, which NVML shows.
-  Bytes managed = 0;  // Managed memory, which NVML doesn't.
-  Bytes open = 0;     // Freed by the agent for calls that are under way.
+  Bytes lent = 0;      // Allocations of known size, which NVML shows.
+  Bytes unlisted = 0;  // Those that it doesn't: managed memory, and memory held only by an fd.
+  Bytes open = 0;      // Freed by the agent for calls that are under way.
   int64_t contexts = 0;
   bool operator==(const Loans&) const = default;
 };

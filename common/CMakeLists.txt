@@ -4,3 +4,6 @@ target_link_libraries(common PUBLIC absl::cleanup absl::statusor absl::str_forma
                                     absl::synchronization absl::time spdlog::spdlog)
 
 gpuslice_test(common_test SOURCES common_test.cc LIBRARIES common)
+
+add_library(http_server STATIC http_server.cc)
+target_link_libraries(http_server PUBLIC common PRIVATE civetweb::civetweb)

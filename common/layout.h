@@ -28,6 +28,9 @@ inline constexpr char kNvml[] = "libnvidia-ml.so.1";
 inline constexpr char kSimMachineDir[] = "machine";  // Shared by all processes; writable.
 inline constexpr char kSimDevDir[] = "dev";  // Stands for /dev: nvidiaN makes GPU N visible.
 
+// Under /dev: has a node channelN for each IMEX channel.
+inline constexpr char kImexDir[] = "nvidia-caps-imex-channels";
+
 // Folders of an installation, under lib/gpuslice/.
 inline constexpr char kInstalledShim[] = "shim";
 inline constexpr char kInstalledSim[] = "sim";

@@ -10,8 +10,12 @@ namespace gpuslice {
 
 // Every driver from R525 on has these.
 #define GPUSLICE_DRIVER_FUNCTIONS(X) \
+  X(cuArrayDestroy)                  \
+  X(cuCtxDestroy_v2)                 \
+  X(cuCtxDisablePeerAccess)          \
   X(cuCtxGetCurrent)                 \
   X(cuCtxGetDevice)                  \
+  X(cuCtxGetLimit)                   \
   X(cuCtxPopCurrent_v2)              \
   X(cuCtxPushCurrent_v2)             \
   X(cuCtxSynchronize)                \
@@ -19,18 +23,24 @@ namespace gpuslice {
   X(cuDeviceGet)                     \
   X(cuDeviceGetAttribute)            \
   X(cuDeviceGetCount)                \
-  X(cuDeviceGetGraphMemAttribute)    \
+  X(cuDeviceGetDefaultMemPool)       \
   X(cuDeviceGetMemPool)              \
   X(cuDeviceGetUuid_v2)              \
   X(cuDeviceGraphMemTrim)            \
   X(cuDevicePrimaryCtxGetState)      \
+  X(cuDevicePrimaryCtxRelease_v2)    \
   X(cuGetErrorName)                  \
+  X(cuGraphGetNodes)                 \
+  X(cuGraphMemAllocNodeGetParams)    \
+  X(cuGraphNodeGetType)              \
+  X(cuGraphUpload)                   \
   X(cuInit)                          \
   X(cuMemAddressFree)                \
   X(cuMemAddressReserve)             \
   X(cuMemAlloc_v2)                   \
   X(cuMemCreate)                     \
   X(cuMemExportToShareableHandle)    \
+  X(cuMemFreeAsync)                  \
   X(cuMemFree_v2)                    \
   X(cuMemGetAllocationGranularity)   \
   X(cuMemImportFromShareableHandle)  \
@@ -40,8 +50,12 @@ namespace gpuslice {
   X(cuMemRelease)                    \
   X(cuMemSetAccess)                  \
   X(cuMemUnmap)                      \
+  X(cuMipmappedArrayDestroy)         \
+  X(cuModuleUnload)                  \
   X(cuPointerGetAttribute)           \
   X(cuStreamGetCtx)                  \
+  X(cuStreamIsCapturing)             \
+  X(cuStreamSynchronize)             \
   X(cuThreadExchangeStreamCaptureMode)
 
 // The CUDA driver's entry points, loaded at run time. The library is never unloaded.

@@ -1,0 +1,117 @@
+// Contexts, and the device as the program sees it.
+
+#include "client/shim/handlers.h"
+
+namespace gpuslice::shim {
+namespace {
+
+constexpr Bytes kContextGuess = 640_MiB;  // One takes 518 MiB on an H100.
+
+bool PrimaryIsActive(const Runtime& rt, CUdevice device) {
+  unsigned flags = 0;
+  int active = 0;
+  return rt.driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS &&
+         active != 0;
+}
+
+// The driver's peer access doesn't cover mapped chunks.
+CUresult SetArenaPeer(Runtime& rt, CUcontext peer, bool allowed) {
+  const std::optional<size_t> owner = rt.contexts.Get(peer);
+  const std::optional<size_t> reader = rt.CurrentGpu();
+  if (!owner || !reader || rt.gpus[*owner].arena == nullptr) return CUDA_SUCCESS;
+  return rt.gpus[*owner].arena->heap().SetPeer(*rt.gpus[*reader].device, allowed);
+}
+
+}  // namespace
+
+CUresult RetainPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRetain) real, CUcontext* context,
+                       CUdevice device) {
+  const std::optional<size_t> gpu = rt.GpuOf(device);
+  if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
+  const std::lock_guard lock(rt.context_mutex);
+  CUcontext& primary = rt.gpus[*gpu].primary;
+  if (primary != nullptr && !PrimaryIsActive(rt, device))
+    rt.EndContext(std::exchange(primary, nullptr));
+  if (primary != nullptr || context == nullptr) return real(context, device);
+  const CUresult result = rt.lender.LendByGuess(
+      *gpu, kContextGuess, [&] { return real(context, device); },
+      [&] { rt.driver.cuDevicePrimaryCtxRelease_v2(device); }, 1);
+  if (result == CUDA_SUCCESS) rt.contexts.Set(primary = *context, *gpu);
+  return result;
+}
+
+CUresult EndPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRelease) real, CUdevice device) {
+  const std::lock_guard lock(rt.context_mutex);
+  const CUresult result = real(device);
+  if (const std::optional<size_t> gpu = rt.GpuOf(device);
+      gpu && result == CUDA_SUCCESS && !PrimaryIsActive(rt, device)) {
+    rt.EndContext(std::exchange(rt.gpus[*gpu].primary, nullptr));
+  }
+  return result;
+}
+
+CUresult CreateContextWith(Runtime& rt, const CUcontext* context, CUdevice device,
+                           const Lender::Call& create) {
+  const std::optional<size_t> gpu = rt.GpuOf(device);
+  if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
+  if (context == nullptr) return create();
+  const std::lock_guard lock(rt.context_mutex);
+  const CUresult result = rt.lender.LendByGuess(
+      *gpu, kContextGuess, create, [&] { rt.driver.cuCtxDestroy_v2(*context); }, 1);
+  if (result == CUDA_SUCCESS) rt.contexts.Set(*context, *gpu);
+  return result;
+}
+
+CUresult DestroyContext(Runtime& rt, decltype(&cuCtxDestroy) real, CUcontext context) {
+  const std::lock_guard lock(rt.context_mutex);
+  const CUresult result = real(context);
+  if (result == CUDA_SUCCESS) rt.EndContext(context);
+  return result;
+}
+
+CUresult SetLimit(Runtime& rt, decltype(&cuCtxSetLimit) real, CUlimit limit, size_t value) {
+  size_t before = 0;
+  Lender::Undo undo;
+  if (rt.driver.cuCtxGetLimit(&before, limit) == CUDA_SUCCESS && value > before)
+    undo = [&] { real(limit, before); };
+  return LendHere(
+      rt, 0, [&] { return real(limit, value); }, undo);
+}
+
+CUresult EnablePeer(Runtime& rt, decltype(&cuCtxEnablePeerAccess) real, CUcontext peer,
+                    unsigned flags) {
+  CUresult result = RetryIfFull(rt, real, peer, flags);
+  if (result != CUDA_SUCCESS) return result;
+  result = SetArenaPeer(rt, peer, true);
+  if (result != CUDA_SUCCESS) rt.driver.cuCtxDisablePeerAccess(peer);
+  return result;
+}
+
+CUresult DisablePeer(Runtime& rt, decltype(&cuCtxDisablePeerAccess) real, CUcontext peer) {
+  const CUresult result = real(peer);
+  return result == CUDA_SUCCESS ? SetArenaPeer(rt, peer, false) : result;
+}
+
+CUresult TotalMem(Runtime& rt, decltype(&cuDeviceTotalMem_v2) real, size_t* total,
+                  CUdevice device) {
+  CUresult result = real(total, device);
+  if (result != CUDA_SUCCESS) return result;
+  Bytes size = 0;
+  Bytes used = 0;
+  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, size, used);
+  *total = size;
+  return result;
+}
+
+CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, size_t* total) {
+  CUresult result = real(free, total);
+  if (result != CUDA_SUCCESS) return result;
+  Bytes size = 0;
+  Bytes used = 0;
+  if (const std::optional<size_t> gpu = rt.CurrentGpu()) result = rt.Query(*gpu, size, used);
+  if (free != nullptr) *free = size - used;
+  if (total != nullptr) *total = size;
+  return result;
+}
+
+}  // namespace gpuslice::shim

@@ -1,0 +1,102 @@
+// Stream-ordered allocation, and the end of a capture.
+
+#include "client/shim/handlers.h"
+
+namespace gpuslice::shim {
+namespace {
+
+bool IsCapturing(const Runtime& rt, CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return rt.captures.any() && (rt.driver.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
+                               status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+// Returns whether `pool` takes GPU memory. Those that the program didn't create are default pools.
+bool Track(Runtime& rt, CUmemoryPool pool) {
+  if (rt.pools.Has(pool)) return true;
+  const RelaxedCapture relaxed(rt.driver);
+  for (size_t gpu = 0; gpu < rt.gpus.size(); ++gpu) {
+    CUmemoryPool standard = nullptr;
+    if (rt.gpus[gpu].device &&
+        rt.driver.cuDeviceGetDefaultMemPool(&standard, *rt.gpus[gpu].device) == CUDA_SUCCESS &&
+        standard == pool) {
+      rt.pools.Add(pool, gpu, /*managed=*/false);
+      return true;
+    }
+  }
+  return false;
+}
+
+std::optional<CUmemoryPool> PoolOf(Runtime& rt, CUstream stream) {
+  const RelaxedCapture relaxed(rt.driver);
+  const std::optional<size_t> gpu = rt.GpuOf(stream);
+  CUmemoryPool pool = nullptr;
+  if (!gpu || rt.driver.cuDeviceGetMemPool(&pool, *rt.gpus[*gpu].device) != CUDA_SUCCESS)
+    return std::nullopt;
+  return pool;
+}
+
+}  // namespace
+
+CUresult PoolCreate(Runtime& rt, decltype(&cuMemPoolCreate) real, CUmemoryPool* pool,
+                    const CUmemPoolProps* properties) {
+  if (properties == nullptr) return real(pool, properties);
+  const bool managed = properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  std::optional<size_t> gpu;
+  if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+    gpu = rt.GpuOf(properties->location.id);
+    if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
+  } else if (managed) {
+    gpu = rt.CurrentGpu().value_or(0);  // Wherever it prefers to be, it can move to the GPU.
+  }
+  const CUresult result = real(pool, properties);
+  if (result == CUDA_SUCCESS && gpu) rt.pools.Add(*pool, *gpu, managed);
+  return result;
+}
+
+CUresult PoolDestroy(Runtime& rt, decltype(&cuMemPoolDestroy) real, CUmemoryPool pool) {
+  return rt.pools.Destroy(pool, [&] { return real(pool); });
+}
+
+CUresult PoolTrim(Runtime& rt, decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, size_t keep) {
+  const CUresult result = real(pool, keep);
+  rt.pools.Refresh();
+  return result;
+}
+
+CUresult AllocInStream(Runtime& rt, const CUdeviceptr* address, size_t size,
+                       std::optional<CUmemoryPool> pool, CUstream stream,
+                       const Lender::Call& allocate) {
+  // A captured allocation takes its memory when its graph is launched.
+  if (address == nullptr || size == 0 || IsCapturing(rt, stream)) return allocate();
+  if (!pool) pool = PoolOf(rt, stream);
+  if (!pool || !Track(rt, *pool)) return allocate();
+  return rt.pools.Allocate(*pool, Clamped(size), allocate, [&] {
+    const RelaxedCapture relaxed(rt.driver);
+    rt.driver.cuMemFreeAsync(*address, stream);
+    rt.driver.cuStreamSynchronize(stream);
+  });
+}
+
+CUresult FreeInStream(Runtime& rt, CUdeviceptr address, CUstream stream, const Lender::Call& free) {
+  const std::optional<Allocation> allocation = rt.FindInArenas(address);
+  if (!allocation || allocation->address != address) return FreeLent(rt, address, free);
+  if (IsCapturing(rt, stream)) return CUDA_ERROR_INVALID_VALUE;  // A graph frees only its own.
+  const RelaxedCapture relaxed(rt.driver);
+  const CUresult result = rt.driver.cuStreamSynchronize(stream);
+  if (result != CUDA_SUCCESS) return result;
+  return rt.gpus[allocation->gpu].arena->Free(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult EndCapture(Runtime& rt, decltype(&cuStreamEndCapture) real, CUstream stream,
+                    CUgraph* graph) {
+  const CUresult result = real(stream, graph);
+  // In doubt the capture counts as active, which only makes cuMemFree slower.
+  if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+      result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
+    rt.captures.End();
+  }
+  return result;
+}
+
+}  // namespace gpuslice::shim

@@ -1,0 +1,91 @@
+// The shim's exports, made from hook_table.h.
+
+#include <cstring>
+#include <new>
+
+#include "client/named_buffer_api.h"
+#include "client/shim/handlers.h"
+#include "client/shim/hook_table.h"
+#include "client/shim/signature.h"
+
+#define GPUSLICE_ALL_HOOKS(X) GPUSLICE_HOOKS(X) GPUSLICE_EARLY_HOOKS(X)
+
+namespace gpuslice::shim {
+namespace {
+
+// The driver's own function for each hook; null if it is too old to have it.
+struct Originals {
+#define GPUSLICE_FIND(name, count, handler)                     \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>( \
+      RealDriver().Find(#name));  // NOLINT(bugprone-macro-parentheses)
+  GPUSLICE_ALL_HOOKS(GPUSLICE_FIND)
+#undef GPUSLICE_FIND
+};
+
+const Originals& Original() {
+  static const Originals originals;
+  return originals;
+}
+
+// Returns the hook for a function of the driver's, or else that function.
+void* Substitute(void* function) {
+#define GPUSLICE_COMPARE(name, count, handler) \
+  if (function == reinterpret_cast<void*>(Original().name)) return reinterpret_cast<void*>(&::name);
+  GPUSLICE_ALL_HOOKS(GPUSLICE_COMPARE)
+#undef GPUSLICE_COMPARE
+  return function;
+}
+
+CUresult Init(decltype(&cuInit) real, unsigned flags) {
+  CUresult result = real(flags);
+  if (result == CUDA_SUCCESS && Runtime::Get(result) != nullptr) return CUDA_SUCCESS;
+  return result;
+}
+
+// The driver knows which version of a function the caller means, so ask it and then substitute.
+template <typename Real, typename... Rest>
+CUresult GetProcAddress(Real real, const char* symbol, void** function, Rest... rest) {
+  if (symbol != nullptr && function != nullptr && std::strcmp(symbol, kNamedBufferSymbol) == 0) {
+    const CUresult result = real("cuInit", function, rest...);  // Fills in the status.
+    *function = const_cast<void*>(NamedBuffers());
+    return result;
+  }
+  const CUresult result = real(symbol, function, rest...);
+  if (result == CUDA_SUCCESS && *function != nullptr) *function = Substitute(*function);
+  return result;
+}
+
+// No exception reaches the program, but a thread that is cancelled unwinds through here.
+template <typename Real, typename Handler>
+CUresult Guarded(Real Originals::*original, Handler handler) {
+  try {
+    const Real real = Original().*original;
+    return real != nullptr ? handler(real) : CUDA_ERROR_NOT_SUPPORTED;
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (const std::exception&) {
+    return CUDA_ERROR_UNKNOWN;
+  }
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GPUSLICE_EXPORT(name, count, handler)                                                \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                            \
+    return Guarded(&Originals::name, [&](auto real) {                                        \
+      CUresult why = CUDA_SUCCESS;                                                           \
+      Runtime* runtime = Runtime::Get(why);                                                  \
+      return runtime != nullptr ? handler(*runtime, real, GPUSLICE_ARGUMENTS_##count) : why; \
+    });                                                                                      \
+  }
+#define GPUSLICE_EXPORT_EARLY(name, count, handler)                                       \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \
+    return Guarded(&Originals::name,                                                      \
+                   [&](auto real) { return handler(real, GPUSLICE_ARGUMENTS_##count); }); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+GPUSLICE_HOOKS(GPUSLICE_EXPORT)
+GPUSLICE_EARLY_HOOKS(GPUSLICE_EXPORT_EARLY)
+
+}  // namespace gpuslice::shim

@@ -1,0 +1,94 @@
+#include "client/shim/lender.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace gpuslice::shim {
+namespace {
+
+using std::chrono::microseconds;
+
+// The agent only says kRetry for a cause that ends sooner; this bounds a run of such causes.
+constexpr std::chrono::seconds kPatience(10);
+constexpr Bytes kFirstGuess = 64_MiB;
+
+}  // namespace
+
+CUresult Lender::Insist(size_t gpu, const std::function<CUresult(uint32_t)>& attempt) {
+  CUresult result = attempt(wire::kTrial);
+  if (result != kTryAgain && result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  for (microseconds pause(100);; pause = std::min(pause * 2, microseconds(5000))) {
+    release_caches_(gpu);
+    const bool last = std::chrono::steady_clock::now() > deadline;
+    result = attempt(last ? uint32_t{wire::kLastTry} : 0);
+    if (result != kTryAgain) return result;
+    if (last) return CUDA_ERROR_OUT_OF_MEMORY;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+CUresult Lender::InsistOnMapping(size_t gpu, const std::function<CUresult(uint32_t)>& attempt) {
+  CUresult result = Insist(gpu, attempt);
+  if (result != kNoRoomToMap) return result;
+  Bytes loan = 0;
+  result = Borrow(gpu, 4 * kPage, wire::kUpTo, loan);
+  if (result != CUDA_SUCCESS) return result;
+  result = Insist(gpu, attempt);
+  connection_.Settle(gpu, {.open = -loan});
+  return result == kNoRoomToMap ? CUDA_ERROR_OUT_OF_MEMORY : result;
+}
+
+CUresult Lender::Borrow(size_t gpu, Bytes size, uint32_t flags, Bytes& loan) {
+  loan = 0;
+  if (size == 0) return CUDA_SUCCESS;
+  return Insist(gpu, [&](uint32_t attempt_flags) {
+    const std::optional<wire::Message> answer =
+        connection_.Ask({.head = {.op = wire::Op::kBorrow,
+                                  .gpu = static_cast<uint8_t>(gpu),
+                                  .flags = flags | attempt_flags,
+                                  .bytes = std::min(size, kMaxBytes)}});
+    if (answer) loan = answer->head.bytes;
+    return ResultOf(answer);
+  });
+}
+
+CUresult Lender::Lend(size_t gpu, const wire::Loans& charge, const Call& call) {
+  Bytes loan = 0;
+  CUresult result = Borrow(gpu, charge.lent + charge.unlisted, loan);
+  if (result != CUDA_SUCCESS) return result;
+  result = call();
+  wire::Loans change = result == CUDA_SUCCESS ? charge : wire::Loans{};
+  change.open = -loan;
+  connection_.Settle(gpu, change);
+  return result;
+}
+
+void Lender::Repay(size_t gpu, const wire::Loans& charge) {
+  connection_.Settle(gpu, {-charge.lent, -charge.unlisted, 0, -charge.contexts});
+}
+
+CUresult Lender::LendByGuess(size_t gpu, Bytes guess, const Call& call, const Undo& undo,
+                             int contexts) {
+  while (true) {
+    Bytes loan = 0;
+    CUresult result = Borrow(gpu, guess, wire::kUpTo, loan);
+    if (result != CUDA_SUCCESS) return result;
+    result = call();
+    if (result == CUDA_SUCCESS) {
+      // The loan stays open meanwhile, which keeps the watchdog from acting on an excess.
+      const bool over = (connection_.Settle(gpu, {.contexts = contexts}) & wire::kOverLimit) != 0;
+      const bool undone = over && undo;
+      if (undone) undo();
+      if (undone || loan > 0)
+        connection_.Settle(gpu, {.open = -loan, .contexts = undone ? -contexts : 0});
+      return undone ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    }
+    const bool contended = (connection_.Settle(gpu, {.open = -loan}) & wire::kContended) != 0;
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || loan < guess || (contended && loan > 0))
+      return result;
+    guess = std::max(guess * 4, kFirstGuess);
+  }
+}
+
+}  // namespace gpuslice::shim

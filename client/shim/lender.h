@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+
+#include "client/shim/grant.h"
+
+namespace gpuslice::shim {
+
+// Gets memory out of the slice: patiently, and as loans around the calls that only the driver can
+// serve. It holds no lock across such a call. Thread-safe.
+class Lender {
+ public:
+  using Call = std::function<CUresult()>;
+  using Undo = std::function<void()>;
+
+  // `release_caches` gives back what this process holds on a GPU and isn't using.
+  Lender(Connection& connection, std::function<void(size_t gpu)> release_caches)
+      : connection_(connection), release_caches_(std::move(release_caches)) {}
+
+  // Repeats `attempt`, which passes its argument to the agent as flags, until it succeeds or the
+  // slice is really full. The caller must hold no lock that releasing caches needs.
+  CUresult Insist(size_t gpu, const std::function<CUresult(uint32_t)>& attempt);
+
+  // Insists on an attempt that maps chunks, and lends the driver room for page tables if need be.
+  CUresult InsistOnMapping(size_t gpu, const std::function<CUresult(uint32_t)>& attempt);
+
+  // Opens a loan of exactly `size`, which a Settle must close.
+  CUresult Borrow(size_t gpu, Bytes size, Bytes& loan) { return Borrow(gpu, size, 0, loan); }
+
+  // Runs a call that takes `charge`, if the slice has room for it.
+  CUresult Lend(size_t gpu, const wire::Loans& charge, const Call& call);
+  void Repay(size_t gpu, const wire::Loans& charge);
+
+  // Runs a call of unknown cost under a loan of `guess`, which may be 0, and again under larger
+  // ones while it runs out of memory. If it puts the slice over its size it is undone, if it can
+  // be, and fails. `contexts` is the number that it makes.
+  CUresult LendByGuess(size_t gpu, Bytes guess, const Call& call, const Undo& undo = nullptr,
+                       int contexts = 0);
+
+  // Has the agent measure the process, after a call that freed an unknown amount.
+  void Remeasure(size_t gpu) { connection_.Settle(gpu, {}); }
+
+ private:
+  CUresult Borrow(size_t gpu, Bytes size, uint32_t flags, Bytes& loan);
+
+  Connection& connection_;
+  const std::function<void(size_t)> release_caches_;
+};
+
+}  // namespace gpuslice::shim

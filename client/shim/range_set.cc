@@ -1,0 +1,56 @@
+#include "client/shim/range_set.h"
+
+namespace gpuslice::shim {
+
+void RangeSet::Insert(Range range) {
+  if (range.size == 0) return;
+  by_start_.emplace(range.start, range.size);
+  by_size_.emplace(range.size, range.start);
+}
+
+Range RangeSet::Erase(Iterator at) {
+  const Range range{at->first, at->second};
+  by_size_.erase({range.size, range.start});
+  by_start_.erase(at);
+  return range;
+}
+
+Range RangeSet::Add(Range range) {
+  if (const auto next = by_start_.find(range.end());
+      next != by_start_.end() && JoinsAt(range.end())) {
+    range.size += Erase(next).size;
+  }
+  if (const auto after = by_start_.lower_bound(range.start);
+      after != by_start_.begin() && JoinsAt(range.start)) {
+    if (const auto before = std::prev(after); before->first + before->second == range.start) {
+      const Range erased = Erase(before);
+      range = {erased.start, erased.size + range.size};
+    }
+  }
+  Insert(range);
+  return range;
+}
+
+void RangeSet::Remove(Range range) {
+  const Range whole = Erase(std::prev(by_start_.upper_bound(range.start)));
+  Insert({whole.start, static_cast<Bytes>(range.start - whole.start)});
+  Insert({range.end(), static_cast<Bytes>(whole.end() - range.end())});
+}
+
+std::optional<Range> RangeSet::BestFit(Bytes size) const {
+  const auto at = by_size_.lower_bound({size, 0});
+  if (at == by_size_.end()) return std::nullopt;
+  return Range{at->second, at->first};
+}
+
+std::optional<Range> RangeSet::Largest() const {
+  return by_size_.empty() ? std::nullopt : BestFit(by_size_.rbegin()->first);
+}
+
+std::optional<Range> RangeSet::StartingAt(uint64_t address) const {
+  const auto at = by_start_.find(address);
+  if (at == by_start_.end()) return std::nullopt;
+  return Range{at->first, at->second};
+}
+
+}  // namespace gpuslice::shim

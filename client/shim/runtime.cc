@@ -1,0 +1,221 @@
+#include "client/shim/runtime.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "client/shim/slice_dir.h"
+#include "common/layout.h"
+
+namespace gpuslice::shim {
+namespace {
+
+// CUDA can't be used in the child of a process that has initialised it.
+std::atomic<bool> forked = false;
+std::atomic<bool> exiting = false;
+std::atomic<Connection*> connection_at_fork = nullptr;
+
+}  // namespace
+
+std::atomic<Runtime*> Runtime::instance = nullptr;
+
+const Driver& RealDriver() {
+  static const Driver* const driver = [] {
+    auto* loaded = new Driver;
+    if (const std::string error = loaded->Load(layout::kRealCuda); !error.empty()) {
+      Complain(error);
+      *loaded = {};
+    }
+    return loaded;
+  }();
+  return *driver;
+}
+
+Runtime::Runtime(std::unique_ptr<Connection> opened)
+    : driver(RealDriver()),
+      connection(std::move(opened)),
+      lender(*connection, [this](size_t gpu) { ReleaseCaches(gpu); }),
+      views(driver, *connection),
+      pools(driver, *connection, lender),
+      handles(*connection),
+      gpus(connection->gpu_uuids().size()) {
+  int count = 0;
+  driver.cuDeviceGetCount(&count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
+    if (driver.cuDeviceGet(&device, ordinal) != CUDA_SUCCESS) continue;
+    const std::vector<std::string>& uuids = connection->gpu_uuids();
+    const size_t gpu = std::ranges::find(uuids, driver.Uuid(device)) - uuids.begin();
+    if (gpu == gpus.size()) continue;
+    gpus[gpu].device = device;
+    if (connection->arena())
+      gpus[gpu].arena = std::make_unique<Arena>(driver, *connection, gpu, device);
+  }
+}
+
+Runtime* Runtime::Start(CUresult& why) {
+  int count = 0;
+  why = forked ? CUDA_ERROR_NOT_INITIALIZED : RealDriver().cuDeviceGetCount(&count);
+  if (why != CUDA_SUCCESS) return nullptr;
+
+  static std::once_flag once;
+  std::call_once(once, [] {
+    pthread_atfork(
+        [] {
+          if (Connection* open = connection_at_fork) open->BeforeFork();
+        },
+        [] {
+          if (Connection* open = connection_at_fork) open->AfterFork(false);
+        },
+        [] {
+          forked = true;
+          instance = nullptr;
+          if (Connection* open = connection_at_fork.exchange(nullptr)) open->AfterFork(true);
+        });
+    std::unique_ptr<Connection> opened = Connection::Open(FindSliceDir());
+    if (opened == nullptr) return;
+    connection_at_fork = opened.get();
+    auto* runtime = new Runtime(std::move(opened));
+    std::atexit([] { exiting = true; });
+
+    // The program's signals are for its own threads.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    auto attend = [](void* self) -> void* {
+      static_cast<Runtime*>(self)->Attend();
+      return nullptr;
+    };
+    if (pthread_create(&thread, nullptr, attend, runtime) == 0) {
+      pthread_setname_np(thread, "gpuslice");
+      pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    instance = runtime;
+  });
+  why = CUDA_ERROR_NO_DEVICE;
+  return instance;
+}
+
+void Runtime::Attend() {
+  while (true) {
+    try {
+      const bool recalled = connection->AwaitRecall(std::chrono::milliseconds(100));
+      if (exiting) return;
+      const RelaxedCapture relaxed(driver);
+      for (const Gpu& gpu : gpus) {
+        if (recalled && gpu.arena != nullptr) gpu.arena->Flush();
+      }
+      captures.Unless([&] { Refresh(); });
+    } catch (const std::bad_alloc&) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+  }
+}
+
+void Runtime::Refresh() {
+  pools.Refresh();
+  handles.Refresh();
+}
+
+void Runtime::ReleaseCaches(size_t gpu) {
+  const RelaxedCapture relaxed(driver);
+  if (gpus[gpu].arena != nullptr) gpus[gpu].arena->Flush();
+  pools.Trim(gpu);
+  handles.Refresh();
+}
+
+std::optional<size_t> Runtime::GpuOf(CUdevice device) const {
+  for (size_t gpu = 0; gpu < gpus.size(); ++gpu) {
+    if (gpus[gpu].device == device) return gpu;
+  }
+  return std::nullopt;
+}
+
+std::optional<size_t> Runtime::CurrentGpu() const {
+  CUdevice device = 0;
+  return driver.cuCtxGetDevice(&device) == CUDA_SUCCESS ? GpuOf(device) : std::nullopt;
+}
+
+std::optional<size_t> Runtime::GpuOf(CUstream stream) const {
+  if (gpus.size() == 1) return gpus[0].device ? std::optional<size_t>(0) : std::nullopt;
+  CUcontext context = nullptr;
+  if (driver.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS ||
+      driver.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  const std::optional<size_t> gpu = CurrentGpu();
+  driver.cuCtxPopCurrent_v2(&context);
+  return gpu;
+}
+
+std::optional<Allocation> Runtime::FindInArenas(CUdeviceptr address) {
+  for (const Gpu& gpu : gpus) {
+    if (gpu.arena == nullptr) continue;
+    if (std::optional<Allocation> found = gpu.arena->Find(address)) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<Allocation> Runtime::Find(CUdeviceptr address) {
+  const std::optional<Allocation> found = FindInArenas(address);
+  return found ? found : views.Find(address);
+}
+
+bool Runtime::InArenas(CUdeviceptr address) {
+  return std::ranges::any_of(gpus, [&](const Gpu& gpu) {
+    return gpu.arena != nullptr && gpu.arena->heap().Contains(address);
+  });
+}
+
+CUresult Runtime::WaitBeforeFree(CUcontext context) {
+  CUcontext current = nullptr;
+  CUresult result = driver.cuCtxGetCurrent(&current);
+  if (result == CUDA_SUCCESS && current != context) result = driver.cuCtxPushCurrent_v2(context);
+  if (result != CUDA_SUCCESS) return result;
+
+  if (!captures.Unless([&] { result = driver.cuCtxSynchronize(); })) {
+    // Only cuMemFree itself waits without touching the capture, so free something of the driver's.
+    CUdeviceptr token = 0;
+    auto allocate = [&] { return driver.cuMemAlloc_v2(&token, 1); };
+    result = allocate();
+    if (const std::optional<size_t> gpu = CurrentGpu(); gpu && result == CUDA_ERROR_OUT_OF_MEMORY) {
+      result = lender.LendByGuess(*gpu, kPage, allocate);
+    }
+    if (result == CUDA_SUCCESS) result = driver.cuMemFree_v2(token);
+  }
+  if (current != context) driver.cuCtxPopCurrent_v2(&current);
+  return result;
+}
+
+CUresult Runtime::Query(size_t gpu, Bytes& size, Bytes& used) {
+  Refresh();
+  const std::optional<wire::Message> answer =
+      connection->Ask({.head = {.op = wire::Op::kQuery, .gpu = static_cast<uint8_t>(gpu)}});
+  if (answer) {
+    size = answer->head.bytes;
+    used = answer->head.used;
+  }
+  return ResultOf(answer);
+}
+
+void Runtime::EndContext(CUcontext context) {
+  const std::optional<size_t> gpu = contexts.Take(context);
+  if (!gpu) return;
+  views.CloseAllOf(context);
+  if (gpus[*gpu].arena != nullptr) gpus[*gpu].arena->FreeAllOf(context);
+  wire::Loans freed{.contexts = 1};
+  for (const auto& [address, pointer] :
+       lent.TakeIf([&](const LentPointer& each) { return each.context == context; })) {
+    freed.lent += pointer.charge.lent;
+    freed.unlisted += pointer.charge.unlisted;
+  }
+  lender.Repay(*gpu, freed);
+}
+
+}  // namespace gpuslice::shim

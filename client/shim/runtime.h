@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "client/shim/arena.h"
+#include "client/shim/captures.h"
+#include "client/shim/handles.h"
+#include "client/shim/lender.h"
+#include "client/shim/locked_map.h"
+#include "client/shim/pools.h"
+#include "client/shim/views.h"
+
+namespace gpuslice::shim {
+
+// The driver behind the shim.
+const Driver& RealDriver();
+
+// All that the shim knows in a process that has initialised CUDA. It is never destroyed, since the
+// program may call CUDA until its very end. A GPU is an index into the slice's GPUs.
+struct Runtime {
+  struct Gpu {
+    std::optional<CUdevice> device;  // Unset if CUDA_VISIBLE_DEVICES hides it.
+    std::unique_ptr<Arena> arena;    // Null then, and with the driver's allocator.
+    CUcontext primary = nullptr;     // While it is active. Guarded by `context_mutex`.
+  };
+  struct LentPointer {
+    size_t gpu;
+    CUcontext context;
+    wire::Loans charge;
+  };
+  struct GraphMemory {
+    size_t gpu;
+    Bytes bytes;    // The most that the graph's allocations take.
+    bool uploaded;  // Whether the driver has that memory now.
+  };
+
+  // Returns the runtime, starting it once the driver is initialised. If there is none, `why` is
+  // the error to give the program.
+  static Runtime* Get(CUresult& why) {
+    Runtime* runtime = instance.load(std::memory_order_acquire);
+    return runtime != nullptr ? runtime : Start(why);
+  }
+
+  std::optional<size_t> GpuOf(CUdevice device) const;
+  // The GPU of this thread's context.
+  std::optional<size_t> CurrentGpu() const;
+  std::optional<size_t> GpuOf(CUstream stream) const;
+
+  // Finds the arena allocation or view that has `address` anywhere in it.
+  std::optional<Allocation> Find(CUdeviceptr address);
+  std::optional<Allocation> FindInArenas(CUdeviceptr address);
+  // Whether `address` is among the arenas' addresses, allocated or not.
+  bool InArenas(CUdeviceptr address);
+
+  // Waits for the context's work as cuMemFree does, and breaks only the captures that it would.
+  CUresult WaitBeforeFree(CUcontext context);
+
+  // Asks the agent for the slice's size and use on a GPU.
+  CUresult Query(size_t gpu, Bytes& size, Bytes& used);
+
+  // Frees what belonged to a context that has been destroyed.
+  void EndContext(CUcontext context);
+
+  const Driver& driver;
+  const std::unique_ptr<Connection> connection;
+  Lender lender;
+  Views views;
+  Pools pools;
+  Handles handles;
+  Captures captures;
+  std::vector<Gpu> gpus;
+
+  std::mutex context_mutex;                  // Held while a context is made or destroyed.
+  LockedMap<CUcontext, size_t> contexts;     // Those made through the hooks, and their GPUs.
+  LockedMap<CUdeviceptr, LentPointer> lent;  // The driver's own pointers.
+  LockedMap<CUgraphExec, GraphMemory> graphs;
+  std::atomic<bool> has_graph_memory = false;
+
+ private:
+  explicit Runtime(std::unique_ptr<Connection> opened);
+  static Runtime* Start(CUresult& why);
+  void ReleaseCaches(size_t gpu);
+  void Refresh();
+  // The background thread: answers recalls, and notices memory that was freed with no call.
+  void Attend();
+
+  static std::atomic<Runtime*> instance;
+};
+
+}  // namespace gpuslice::shim

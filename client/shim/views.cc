@@ -1,0 +1,71 @@
+#include "client/shim/views.h"
+
+#include "client/shim/range_set.h"
+
+namespace gpuslice::shim {
+
+CUresult Views::Add(View view, Grant& grant, Bytes offset, std::span<const CUdevice> devices,
+                    CUmemAccess_flags access, CUdeviceptr& address) {
+  if (offset < 0 || view.allocation.size <= 0 || view.allocation.size > grant.size() - offset) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  CUresult result = view.addresses.Reserve(driver_, grant.size(), kPage);
+  if (result == CUDA_SUCCESS)
+    result = grant.Map(driver_, view.addresses.address(), devices, access, view.pieces);
+  if (result != CUDA_SUCCESS) return result;
+  address = view.allocation.address = view.addresses.address() + offset;
+  view.allocation.buffer_id = NewBufferId();
+  const std::lock_guard lock(mutex_);
+  views_.emplace(address, std::move(view));
+  return CUDA_SUCCESS;
+}
+
+CUdeviceptr Views::Reopen(uint64_t ipc_token, CUcontext context) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [address, view] : views_) {
+    if (view.allocation.ipc_token != ipc_token || view.allocation.context != context) continue;
+    ++view.opens;
+    return address;
+  }
+  return 0;
+}
+
+std::optional<Allocation> Views::Find(CUdeviceptr address) {
+  const std::lock_guard lock(mutex_);
+  const auto at = Covering(views_, address, [](const View& view) { return view.allocation.size; });
+  if (at == views_.end()) return std::nullopt;
+  return at->second.allocation;
+}
+
+std::optional<std::pair<std::string, uint64_t>> Views::TakeWriter(CUdeviceptr address) {
+  const std::lock_guard lock(mutex_);
+  const auto at = views_.find(address);
+  if (at == views_.end() || at->second.writer == 0) return std::nullopt;
+  return std::pair(at->second.name, std::exchange(at->second.writer, 0));
+}
+
+bool Views::Close(CUdeviceptr address) {
+  std::unique_lock lock(mutex_);
+  const auto at = views_.find(address);
+  if (at == views_.end()) return false;
+  if (--at->second.opens > 0) return true;
+  const auto node = views_.extract(at);
+  lock.unlock();
+  ReturnPieces(connection_, node.mapped().allocation.gpu, std::move(node.mapped().pieces));
+  return true;
+}
+
+void Views::CloseAllOf(CUcontext context) {
+  std::vector<CUdeviceptr> addresses;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [address, view] : views_) {
+      if (view.allocation.context != context) continue;
+      view.opens = 1;
+      addresses.push_back(address);
+    }
+  }
+  for (CUdeviceptr address : addresses) Close(address);
+}
+
+}  // namespace gpuslice::shim
