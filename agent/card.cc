@@ -1,0 +1,90 @@
+#include "agent/card.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/size.h"
+
+namespace gpuslice {
+
+Card::Card(const Device& device, Bytes usable, const CardOptions& options)
+    : device_(device),
+      headroom_(options.headroom),
+      capacity_(RoundDown(std::max<Bytes>(usable - options.headroom, 0), kPage)),
+      growth_reserve_(std::min(options.growth_reserve, capacity_)),
+      carver_(device),
+      holding_(options.hold_unsold) {}
+
+Bytes Card::ForSale() const {
+  return std::max<Bytes>(std::min(capacity_ - reserved_, ForSaleIfEmpty() - sold_), 0);
+}
+
+absl::StatusOr<Stock> Card::Reserve(Bytes size, Bytes sold) {
+  absl::MutexLock lock(&mutex_);
+  if (size > capacity_ - reserved_) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(uuid(), " has only ", FormatSize(std::max<Bytes>(capacity_ - reserved_, 0)),
+                     " that no slice has reserved"));
+  }
+  Stock memory = carver_.TakeAtMost(pool_, size);
+  // Programs' unannounced growth may be using some of the headroom just now.
+  const absl::Status filled = carver_.Fill(memory, size - memory.bytes(), headroom_ / 2);
+  if (!filled.ok()) {
+    AddToPool(std::move(memory));
+    return filled;
+  }
+  pooled_ = pool_.bytes();
+  reserved_ += size;
+  sold_ += sold;
+  return memory;
+}
+
+void Card::Restore(Bytes size, Bytes sold) {
+  absl::MutexLock lock(&mutex_);
+  reserved_ += size;
+  sold_ += sold;
+}
+
+void Card::Unreserve(Bytes size, Bytes sold, Stock memory) {
+  absl::MutexLock lock(&mutex_);
+  reserved_ -= size;
+  sold_ -= sold;
+  AddToPool(std::move(memory));
+  RefillLocked();
+}
+
+Stock Card::Compensate(Bytes amount) {
+  if (!mutex_.TryLock()) return {};
+  Stock memory = carver_.TakeAtMost(pool_, amount);
+  pooled_ = pool_.bytes();
+  mutex_.Unlock();
+  return memory;
+}
+
+void Card::RefillPool() {
+  absl::MutexLock lock(&mutex_);
+  RefillLocked();
+  carver_.Merge(pool_);
+}
+
+void Card::StopHolding() {
+  absl::MutexLock lock(&mutex_);
+  holding_ = false;
+}
+
+void Card::RefillLocked() {
+  if (!holding_) return;
+  // What isn't free yet is tried again at the next call.
+  carver_.Fill(pool_, capacity_ - reserved_ - pool_.bytes(), headroom_).IgnoreError();
+  pooled_ = pool_.bytes();
+}
+
+void Card::AddToPool(Stock memory) {
+  for (Chunk& chunk : std::move(memory).Chunks()) {
+    // The others go back to the driver, which scrubs them.
+    if (holding_ && !chunk.touched) pool_.Add(std::move(chunk));
+  }
+  pooled_ = pool_.bytes();
+}
+
+}  // namespace gpuslice

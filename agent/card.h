@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "agent/carver.h"
+
+namespace gpuslice {
+
+struct CardOptions {
+  // Left to the driver, for growth that no call announces. It is less than a context costs on an
+  // H100, so that a program with no slice can't start there.
+  Bytes headroom = 384_MiB;
+  Bytes growth_reserve = 0;  // Only growth may take this much.
+  bool hold_unsold = true;   // Take all memory at once, instead of as slices are made.
+};
+
+// One GPU's books: how much slices have reserved, and the pool of chunks that backs the rest. Pool
+// chunks have never been in a process. Thread-safe.
+class Card {
+ public:
+  // `usable` is the GPU's free memory when it has no slices.
+  Card(const Device& device, Bytes usable, const CardOptions& options);
+
+  const Device& device() const { return device_; }
+  const std::string& uuid() const { return device_.info().uuid; }
+  Carver& carver() { return carver_; }
+  Bytes capacity() const { return capacity_; }
+  Bytes growth_reserve() const { return growth_reserve_; }
+  Bytes reserved() const { return reserved_; }
+  Bytes pooled() const { return pooled_; }
+
+  // What a new slice could have: now, and if there were no others.
+  Bytes ForSale() const;
+  Bytes ForSaleIfEmpty() const { return capacity_ - growth_reserve_; }
+
+  // Reserves `size` and returns its memory, or changes nothing. `sold` is the part that a slice
+  // asked for at its start, as opposed to growth.
+  absl::StatusOr<Stock> Reserve(Bytes size, Bytes sold);
+  // Books a reservation that an earlier agent made.
+  void Restore(Bytes size, Bytes sold);
+  // Ends a reservation. `memory` is what is left of it.
+  void Unreserve(Bytes size, Bytes sold, Stock memory);
+
+  // Makes up for memory that a slice couldn't carve again. Returns at most `amount`, at once.
+  Stock Compensate(Bytes amount);
+
+  // Takes back what the pool lacks, as far as it is free.
+  void RefillPool();
+  // Call it before shutting down, so that ending slices aren't carved again.
+  void StopHolding();
+
+ private:
+  void RefillLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddToPool(Stock memory) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Device& device_;
+  const Bytes headroom_;
+  const Bytes capacity_;
+  const Bytes growth_reserve_;
+  Carver carver_;
+
+  // Held while the pool is carved, so nothing on a program's allocation path waits for it.
+  absl::Mutex mutex_;
+  Stock pool_ ABSL_GUARDED_BY(mutex_);
+  bool holding_ ABSL_GUARDED_BY(mutex_);
+  // Written under `mutex_`.
+  std::atomic<Bytes> reserved_ = 0;
+  std::atomic<Bytes> sold_ = 0;
+  std::atomic<Bytes> pooled_ = 0;
+};
+
+}  // namespace gpuslice

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+
+#include "absl/status/status.h"
+#include "agent/device.h"
+#include "agent/stock.h"
+
+namespace gpuslice {
+
+// Turns a GPU's free memory into chunks, and chunks into other sizes.
+//
+// Two rules protect tenants. Nothing is carved from memory that was freed for an open loan. And a
+// chunk is split or merged by making the new ones first, from spare memory, so its bytes are never
+// up for grabs; with no spare memory it is left as it is. Thread-safe; a Stock is the caller's.
+class Carver {
+ public:
+  explicit Carver(const Device& device) : device_(device) {}
+
+  // Call it before freeing memory for a loan, and with the negative when the loan closes.
+  void AddOpenLoans(Bytes change) { open_loans_ += change; }
+  Bytes open_loans() const { return open_loans_; }
+
+  // Adds `amount` to `stock`, leaving `keep` free on the GPU. On failure it adds what it can.
+  absl::Status Fill(Stock& stock, Bytes amount, Bytes keep);
+
+  // Removes `amount` from `stock`, or less if it has less or a chunk can't be split.
+  Stock TakeAtMost(Stock& stock, Bytes amount);
+
+  // Removes `amount` from `stock`, which must have it, or more if a chunk can't be split.
+  Stock TakeAtLeast(Stock& stock, Bytes amount);
+
+  // Gives `amount` of `stock` back to the driver.
+  void Release(Stock& stock, Bytes amount);
+
+  // Replaces several small chunks by one, if there are several.
+  void Merge(Stock& stock);
+
+ private:
+  Bytes Spare() const;
+  // Removes chunks that add up to at most `amount`.
+  static Stock TakeWhole(Stock& stock, Bytes amount);
+  // Adds a chunk of each of `sizes` to `stock`, or none.
+  bool CarveAll(Stock& stock, std::initializer_list<Bytes> sizes);
+
+  const Device& device_;
+  std::atomic<Bytes> open_loans_ = 0;
+};
+
+}  // namespace gpuslice

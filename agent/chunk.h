@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "common/bytes.h"
+#include "common/unique_fd.h"
+
+namespace gpuslice {
+
+// Large enough for full copy bandwidth and a fast first mapping, and small enough to be split with
+// the headroom as scratch space.
+inline constexpr Bytes kChunkSize = 128_MiB;
+
+// One exported allocation. The fd alone keeps the memory, and closing it gives the memory back.
+struct Chunk {
+  uint64_t id = 0;
+  Bytes size = 0;
+  UniqueFd fd;
+  bool touched = false;  // A process has had it, so it may never go to another pod.
+};
+
+// A chunk that is out of the agent's hands. It goes back to its slice with the last copy.
+using Lease = std::shared_ptr<const Chunk>;
+
+}  // namespace gpuslice

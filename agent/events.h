@@ -1,0 +1,35 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+
+namespace gpuslice {
+
+struct Event {
+  std::string slice_id;  // Empty for an event about the node.
+  std::string reason;
+  std::string message;
+  bool warning = false;
+};
+
+// Logs events, and keeps the latest for watchers. One that falls far behind misses some.
+// Thread-safe.
+class Events {
+ public:
+  void Publish(Event event);
+
+  // Returns a cursor at the next event to be published.
+  int64_t End() const;
+  // Returns the event at `cursor` and moves on, or nullopt if none comes within `timeout`.
+  std::optional<Event> Next(int64_t& cursor, absl::Duration timeout) const;
+
+ private:
+  mutable absl::Mutex mutex_;
+  std::deque<Event> latest_ ABSL_GUARDED_BY(mutex_);
+  int64_t end_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace gpuslice

@@ -1,0 +1,108 @@
+#include "agent/flags.h"
+
+#include <CLI/CLI.hpp>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/daemon.h"
+#include "common/layout.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuslice {
+namespace {
+
+absl::Status ReadSize(const char* flag, const std::string& text, Bytes& size) {
+  const absl::StatusOr<Bytes> parsed = ParseSize(text);
+  size = parsed.value_or(0);
+  return Annotate(parsed.status(), flag);
+}
+
+absl::Status ReadChannels(const std::string& text, std::pair<unsigned, unsigned>& range) {
+  if (Trim(text).empty()) return absl::OkStatus();
+  const std::vector<std::string> ends = absl::StrSplit(text, '-');
+  if (ends.size() <= 2 && absl::SimpleAtoi(ends.front(), &range.first) &&
+      absl::SimpleAtoi(ends.back(), &range.second) && range.first <= range.second) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat("--imex-channels: ", Quote(text),
+                                                 " is not a range; write FIRST-LAST, as in 1-63"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv) {
+  AgentFlags flags;
+  std::string state_dir = layout::kDefaultStateDir;
+  std::string driver_root;
+  std::string headroom = FormatSize(flags.node.cards.headroom);
+  std::string growth_reserve = "0";
+  std::string over_limit = "kill";
+  std::string without_slice = "report";
+  std::string channels;
+  bool on_demand = false;
+
+  CLI::App app("Owns this machine's GPU memory, and hands it out as slices.", "gpuslice-agent");
+  app.footer("Example:\n  gpuslice-agent --metrics-address :9410");
+  app.set_version_flag("--version", absl::StrCat("gpuslice-agent ", Version()));
+  const auto policy = CLI::IsMember({"kill", "report"}, CLI::ignore_case);
+  app.add_option("--state-dir", state_dir, "Where its sockets and ledger are")
+      ->type_name("DIR")
+      ->capture_default_str();
+  app.add_option("--simulate", flags.simulate, "Use simulated GPUs, such as 2x80Gi")
+      ->type_name("SPEC");
+  app.add_option("--metrics-address", flags.metrics_address,
+                 "Serve /metrics, /healthz and /readyz here")
+      ->type_name("HOST:PORT");
+  app.add_option("--driver-root", driver_root,
+                 "The directory under which NVIDIA's driver is installed")
+      ->type_name("DIR");
+  app.add_option("--only-gpus", flags.hardware.only_gpus, "Slice only these GPUs, by UUID or index")
+      ->type_name("LIST")
+      ->delimiter(',');
+  app.add_option("--headroom", headroom, "Memory of each GPU to leave to the driver")
+      ->type_name("SIZE")
+      ->capture_default_str();
+  app.add_option("--growth-reserve", growth_reserve,
+                 "Memory of each GPU that only growing slices may take")
+      ->type_name("SIZE")
+      ->capture_default_str();
+  app.add_flag("--on-demand", on_demand,
+               "Take memory only as slices are made, not all at the start");
+  app.add_option("--over-limit", over_limit, "What to do about a process that stays over its slice")
+      ->transform(policy)
+      ->capture_default_str();
+  app.add_option("--without-slice", without_slice,
+                 "What to do about a pod's process that has no slice")
+      ->transform(policy)
+      ->capture_default_str();
+  app.add_option("--imex-channels", channels, "Give out only these IMEX channels")
+      ->type_name("FIRST-LAST");
+  app.add_flag("--exit-when-idle", flags.exit_when_idle)->group("");  // For `gpuslice run`.
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    app.exit(done);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help"));
+  }
+
+  if (state_dir.empty())
+    return absl::InvalidArgumentError("--state-dir is empty; give a directory");
+  flags.node.state_dir = fs::absolute(state_dir).lexically_normal();
+  flags.node.cards.hold_unsold = !on_demand;
+  flags.node.kill_over_limit = over_limit == "kill";
+  flags.node.kill_without_slice = without_slice == "kill";
+  if (!driver_root.empty()) flags.hardware.driver_root = driver_root;
+  if (!flags.simulate.empty())
+    flags.hardware.simulator_dir = flags.node.state_dir / layout::kSimDir;
+  RETURN_IF_ERROR(ReadSize("--headroom", headroom, flags.node.cards.headroom));
+  RETURN_IF_ERROR(ReadSize("--growth-reserve", growth_reserve, flags.node.cards.growth_reserve));
+  RETURN_IF_ERROR(ReadChannels(channels, flags.node.imex_channels));
+  return flags;
+}
+
+}  // namespace gpuslice

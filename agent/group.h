@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "agent/chunk.h"
+#include "client/wire.h"
+
+namespace gpuslice {
+
+// Memory that a group's processes can map by a token or a name.
+struct SharedMemory {
+  std::string gpu_uuid;
+  Bytes size = 0;
+  std::vector<Lease> chunks;
+};
+
+// What the slices of one pod share: legacy IPC handles and named buffers. Nothing in it can be
+// reached from another group. Thread-safe.
+class Group {
+ public:
+  static constexpr size_t kMaxExports = 65536;
+  static constexpr size_t kMaxNamed = 4096;
+
+  // Who put an item here. A process is known by its slice and its token.
+  struct Owner {
+    const void* slice = nullptr;
+    uint64_t process = 0;
+    bool operator==(const Owner&) const = default;
+  };
+
+  wire::Result Export(const Owner& owner, uint64_t token, SharedMemory memory);
+  void Unexport(const Owner& owner, uint64_t token);
+  std::optional<SharedMemory> Import(uint64_t token) const;
+
+  // Adds an uncommitted buffer, whose writer proves itself by `token`.
+  wire::Result CreateNamed(const Owner& owner, const std::string& name, uint64_t token,
+                           SharedMemory memory);
+  // Returns what CreateNamed would.
+  wire::Result CanCreateNamed(const std::string& name) const;
+  wire::Result CommitNamed(const std::string& name, uint64_t token);
+  wire::Result OpenNamed(const std::string& name, SharedMemory& memory) const;
+  // With a token, removes only that writer's uncommitted buffer.
+  wire::Result RemoveNamed(const std::string& name, uint64_t token);
+
+  // Drops the process's exports and uncommitted buffers.
+  void ForgetProcess(const Owner& owner);
+  // Drops the buffers that are charged to the slice.
+  void ForgetSlice(const void* slice);
+
+ private:
+  struct Item {
+    Owner owner;
+    SharedMemory memory;
+    uint64_t writer = 0;  // 0 once committed.
+  };
+
+  wire::Result CanCreateLocked(const std::string& name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+
+  mutable absl::Mutex mutex_;
+  std::map<uint64_t, Item> exports_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Item> named_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gpuslice

@@ -1,0 +1,225 @@
+#include "agent/hardware.h"
+
+#include <dlfcn.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "client/wire.h"
+#include "common/driver_files.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuslice {
+namespace {
+
+constexpr char kSimulateHint[] = "or try gpuslice with no GPU by adding --simulate 2x80Gi";
+
+template <typename... Parts>
+absl::Status Unusable(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat(parts...));
+}
+
+absl::Status NoGpu() {
+  return Unusable(
+      "the NVIDIA driver sees no GPU; check nvidia-smi, CUDA_VISIBLE_DEVICES and "
+      "access to /dev/nvidia*, ",
+      kSimulateHint);
+}
+
+template <typename Table>
+absl::Status LoadLibrary(const HardwareOptions& options, const char* name, Table& table) {
+  std::optional<fs::path> path = name;
+  if (options.simulator_dir) {
+    path = *options.simulator_dir / name;
+  } else if (options.driver_root) {
+    path = FindDriverLibrary(*options.driver_root, name);
+  }
+  const std::string error =
+      path ? table.Load(path->c_str())
+           : absl::StrCat(name, " is not under ", options.driver_root->string());
+  if (error.empty()) return absl::OkStatus();
+  return Unusable("no usable NVIDIA driver (", error,
+                  "); install driver R525 or newer, say where "
+                  "it is with the agent's --driver-root, ",
+                  kSimulateHint);
+}
+
+template <typename Function>
+fs::path FileOf(Function* function) {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(function), &info);
+  return fs::absolute(info.dli_fname);
+}
+
+std::optional<CUdevice> FindOrdinal(const Driver& driver, const std::string& uuid) {
+  int count = 0;
+  if (driver.cuDeviceGetCount(&count) != CUDA_SUCCESS) return std::nullopt;
+  for (int i = 0; i < count; ++i) {
+    CUdevice device = 0;
+    if (driver.cuDeviceGet(&device, i) == CUDA_SUCCESS && driver.Uuid(device) == uuid)
+      return device;
+  }
+  return std::nullopt;
+}
+
+// `init` is what cuInit returned.
+absl::StatusOr<Device> OpenDevice(const Hardware& hardware, nvmlDevice_t handle, unsigned index,
+                                  CUresult init) {
+  const Driver& driver = hardware.driver;
+  const Nvml& nvml = hardware.nvml;
+  Device::Info info{.uuid = nvml.Uuid(handle)};
+  char name[NVML_DEVICE_NAME_V2_BUFFER_SIZE] = "unknown";
+  nvml.nvmlDeviceGetName(handle, name, sizeof(name));
+  info.name = name;
+  const std::string which = absl::StrCat("GPU ", index, " (", name, ")");
+
+  unsigned mig = 0;
+  unsigned pending = 0;
+  if (nvml.nvmlDeviceGetMigMode(handle, &mig, &pending) == NVML_SUCCESS &&
+      mig == NVML_DEVICE_MIG_ENABLE) {
+    return Unusable(which,
+                    " is in MIG mode, which gpuslice doesn't support; turn it off with "
+                    "'nvidia-smi -i ",
+                    index, " -mig 0', or use another GPU");
+  }
+  if (init != CUDA_SUCCESS && init != CUDA_ERROR_NO_DEVICE) {
+    return Unusable("CUDA doesn't start (", driver.ErrorName(init),
+                    "); check that nvidia-smi "
+                    "works and that the nvidia_uvm module is loaded");
+  }
+  const std::optional<CUdevice> ordinal = FindOrdinal(driver, info.uuid);
+  if (!ordinal) return NoGpu();
+
+  auto has = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    return driver.cuDeviceGetAttribute(&value, attribute, *ordinal) == CUDA_SUCCESS && value != 0;
+  };
+  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, *ordinal}};
+  size_t granularity = 0;
+  if (!has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+      !has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) ||
+      driver.cuMemGetAllocationGranularity(&granularity, &properties,
+                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS ||
+      granularity == 0 || kPage % granularity != 0) {
+    return Unusable(which,
+                    " doesn't support CUDA virtual memory management (VMM) with shareable "
+                    "2 MiB pages; use a Pascal or newer GPU, and on a vGPU enable unified memory");
+  }
+  info.rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+  info.fabric = has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
+
+  nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
+  nvmlReturn_t result = nvml.nvmlDeviceGetMemoryInfo_v2(handle, &memory);
+  if (result == NVML_SUCCESS) result = nvml.nvmlDeviceGetMinorNumber(handle, &info.minor);
+  if (result != NVML_SUCCESS) {
+    return Unusable(which, " doesn't answer NVML (", nvml.nvmlErrorString(result),
+                    "); check nvidia-smi");
+  }
+  info.total = static_cast<Bytes>(memory.total - memory.reserved);
+
+  // Older drivers, and GPUs that are no NUMA node themselves, have only the CPUs' affinity.
+  auto* affinity = reinterpret_cast<decltype(&nvmlDeviceGetMemoryAffinity)>(
+      nvml.Find("nvmlDeviceGetMemoryAffinity"));
+  int host_numa = -1;
+  unsigned long nodes = 0;
+  if (driver.cuDeviceGetAttribute(&host_numa, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, *ordinal) ==
+      CUDA_SUCCESS) {
+    info.numa_node = host_numa;
+  } else if (affinity != nullptr &&
+             affinity(handle, 1, &nodes, NVML_AFFINITY_SCOPE_NODE) == NVML_SUCCESS && nodes != 0) {
+    info.numa_node = std::countr_zero(nodes);
+  }
+  return Device(driver, nvml, *ordinal, handle, std::move(info));
+}
+
+absl::Status OpenDevices(const std::vector<std::string>& only, Hardware& hardware) {
+  const Nvml& nvml = hardware.nvml;
+  const CUresult init = hardware.driver.cuInit(0);
+  std::set<std::string> unmatched;
+  for (const std::string& gpu : only) unmatched.insert(absl::AsciiStrToLower(Trim(gpu)));
+
+  std::vector<absl::Status> skipped;
+  unsigned count = 0;
+  nvml.nvmlDeviceGetCount_v2(&count);
+  for (unsigned i = 0; i < count && hardware.devices.size() < wire::kMaxGpus; ++i) {
+    nvmlDevice_t handle = nullptr;
+    if (nvml.nvmlDeviceGetHandleByIndex_v2(i, &handle) != NVML_SUCCESS) continue;
+    const size_t matches = unmatched.erase(absl::StrCat(i)) +
+                           unmatched.erase(absl::AsciiStrToLower(nvml.Uuid(handle)));
+    if (!only.empty() && matches == 0) continue;
+    absl::StatusOr<Device> device = OpenDevice(hardware, handle, i, init);
+    if (device.ok()) {
+      hardware.devices.push_back(*std::move(device));
+    } else if (device.status() != NoGpu()) {
+      skipped.push_back(device.status());
+    }
+  }
+  if (count > 0 && !unmatched.empty()) {
+    return Unusable("--only-gpus names ", Quote(*unmatched.begin()),
+                    ", which is no GPU here; 'nvidia-smi -L' lists indexes and UUIDs");
+  }
+  if (hardware.devices.empty()) return skipped.empty() ? NoGpu() : skipped.front();
+  for (const absl::Status& why : skipped) spdlog::warn("not slicing a GPU: {}", Message(why));
+  return absl::OkStatus();
+}
+
+Link LinkBetween(const Hardware& hardware, const Device& from, const Device& to) {
+  int reachable = 0;
+  hardware.driver.cuDeviceCanAccessPeer(&reachable, from.ordinal(), to.ordinal());
+  if (reachable == 0) return Link::kNone;
+  nvmlGpuP2PStatus_t status = NVML_P2P_STATUS_UNKNOWN;
+  hardware.nvml.nvmlDeviceGetP2PStatus(from.handle(), to.handle(), NVML_P2P_CAPS_INDEX_NVLINK,
+                                       &status);
+  return status == NVML_P2P_STATUS_OK ? Link::kNvlink : Link::kPcie;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Hardware>> Hardware::Open(const HardwareOptions& options) {
+  auto hardware = std::make_unique<Hardware>();
+  RETURN_IF_ERROR(LoadLibrary(options, layout::kCuda, hardware->driver));
+  RETURN_IF_ERROR(LoadLibrary(options, layout::kNvml, hardware->nvml));
+  const Nvml& nvml = hardware->nvml;
+  if (const nvmlReturn_t result = nvml.nvmlInit_v2(); result != NVML_SUCCESS) {
+    return Unusable("the NVIDIA driver doesn't answer (", nvml.nvmlErrorString(result),
+                    "); check that nvidia-smi works, ", kSimulateHint);
+  }
+  RETURN_IF_ERROR(OpenDevices(options.only_gpus, *hardware));
+
+  char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE] = "unknown";
+  nvml.nvmlSystemGetDriverVersion(version, sizeof(version));
+  hardware->driver_version = version;
+  hardware->simulated = options.simulator_dir.has_value();
+  hardware->cuda_library = FileOf(hardware->driver.cuInit);
+  hardware->nvml_library = FileOf(nvml.nvmlInit_v2);
+  hardware->dev_dir = options.simulator_dir ? *options.simulator_dir / layout::kSimDevDir : "/dev";
+  for (const Device& from : hardware->devices) {
+    std::vector<Link>& row = hardware->links.emplace_back();
+    for (const Device& to : hardware->devices) {
+      row.push_back(&from == &to ? Link::kNone : LinkBetween(*hardware, from, to));
+    }
+  }
+  return hardware;
+}
+
+std::vector<unsigned> Hardware::ImexChannels() const {
+  std::vector<unsigned> channels;
+  std::error_code none;
+  for (const auto& entry : fs::directory_iterator(dev_dir / layout::kImexDir, none)) {
+    const std::string name = entry.path().filename();
+    unsigned number = 0;
+    if (absl::SimpleAtoi(absl::StripPrefix(name, "channel"), &number)) channels.push_back(number);
+  }
+  std::ranges::sort(channels);
+  return channels;
+}
+
+}  // namespace gpuslice

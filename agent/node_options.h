@@ -1,0 +1,18 @@
+#pragma once
+
+#include <utility>
+
+#include "agent/card.h"
+#include "common/files.h"
+
+namespace gpuslice {
+
+struct NodeOptions {
+  fs::path state_dir;
+  CardOptions cards;
+  bool kill_over_limit = true;
+  bool kill_without_slice = false;
+  std::pair<unsigned, unsigned> imex_channels = {0, ~0U};  // The first and last to give out.
+};
+
+}  // namespace gpuslice

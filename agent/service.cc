@@ -1,0 +1,100 @@
+#include "agent/service.h"
+
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <sys/stat.h>
+
+#include "agent/node.h"
+#include "protos/agent.grpc.pb.h"
+#include "protos/rpc.h"
+
+namespace gpuslice {
+namespace {
+
+using grpc::ServerContext;
+
+template <typename Reply>
+grpc::Status Answer(absl::StatusOr<Reply> result, Reply* reply) {
+  if (result.ok()) *reply = *std::move(result);
+  return ToGrpc(result.status());
+}
+
+class GrpcService final : public Service, public v1::Agent::Service {
+ public:
+  GrpcService(Node& node, const Events& events) : node_(node), events_(events) {}
+
+  ~GrpcService() override {
+    stopping_ = true;
+    if (server_ != nullptr)
+      server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+  }
+
+  absl::Status Listen(const fs::path& socket) {
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(UnixAddress(socket), grpc::InsecureServerCredentials());
+    builder.RegisterService(this);
+    const mode_t mask = umask(0177);
+    server_ = builder.BuildAndStart();
+    umask(mask);
+    return server_ == nullptr ? absl::UnavailableError("cannot listen on " + socket.string())
+                              : absl::OkStatus();
+  }
+
+  grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest*, v1::Status* reply) override {
+    *reply = node_.Status();
+    return grpc::Status::OK;
+  }
+
+  grpc::Status CreateSlice(ServerContext*, const v1::SliceSpec* request,
+                           v1::Slice* reply) override {
+    return Answer(node_.CreateSlice(*request), reply);
+  }
+
+  grpc::Status ResizeSlice(ServerContext*, const v1::ResizeSliceRequest* request,
+                           v1::Slice* reply) override {
+    return Answer(node_.ResizeSlice(*request), reply);
+  }
+
+  grpc::Status ReleaseSlice(ServerContext*, const v1::ReleaseSliceRequest* request,
+                            v1::ReleaseSliceResponse* reply) override {
+    const absl::StatusOr<bool> ended = node_.ReleaseSlice(request->id());
+    reply->set_ended(ended.value_or(false));
+    return ToGrpc(ended.status());
+  }
+
+  grpc::Status WatchEvents(ServerContext* context, const v1::WatchEventsRequest*,
+                           grpc::ServerWriter<v1::Event>* writer) override {
+    int64_t cursor = events_.End();
+    writer->SendInitialMetadata();
+    while (!context->IsCancelled()) {
+      const std::optional<Event> event = events_.Next(cursor, absl::Milliseconds(50));
+      if (!event && stopping_) break;
+      if (!event) continue;
+      v1::Event message;
+      message.set_slice_id(event->slice_id);
+      message.set_reason(event->reason);
+      message.set_message(event->message);
+      message.set_warning(event->warning);
+      if (!writer->Write(message)) break;
+    }
+    return grpc::Status::OK;
+  }
+
+ private:
+  Node& node_;
+  const Events& events_;
+  std::atomic<bool> stopping_ = false;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Service>> Service::Start(const fs::path& socket, Node& node,
+                                                        const Events& events) {
+  auto service = std::make_unique<GrpcService>(node, events);
+  if (absl::Status listening = service->Listen(socket); !listening.ok()) return listening;
+  return service;
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,112 @@
+#include "agent/share.h"
+
+#include <algorithm>
+
+namespace gpuslice {
+namespace {
+
+using std::chrono_literals::operator""s;
+
+// A context takes about 6 MiB more from the GPU than NVML charges to its process.
+constexpr Bytes kUnlistedCost = 8_MiB;
+// For a process that NVML never lists, as in some sandboxes.
+constexpr Bytes kContextGuess = 640_MiB;
+// A loan open for longer belongs to a stopped process, for which nobody should wait.
+constexpr auto kLoanPatience = 5s;
+
+}  // namespace
+
+Bytes Account::OverheadFor(std::optional<Bytes> measured) const {
+  if (!measured) return ever_listed ? 0 : loans.contexts * kContextGuess;
+  // The calls under way have used anything from none to all of their loans.
+  const Bytes most = RoundUp(*measured + kUnlistedCost, kPage) - loans.lent - stranded_bytes;
+  return std::max<Bytes>(std::clamp(overhead, most - loans.open, most), 0);
+}
+
+Share::Share(Card& card, Bytes size, Bytes sold, Stock memory)
+    : card_(card), size_(size), sold_(sold), idle_(std::move(memory)) {}
+
+void Share::End() {
+  if (size_ == 0) return;
+  CollectReturns();
+  card_.carver().AddOpenLoans(-std::exchange(opening_, 0));
+  card_.Unreserve(std::exchange(size_, 0), std::exchange(sold_, 0), std::exchange(idle_, {}));
+}
+
+void Share::CollectReturns() {
+  absl::MutexLock lock(&inbox_->mutex);
+  leased_ -= inbox_->returned.bytes();
+  idle_.Add(std::exchange(inbox_->returned, {}));
+}
+
+void Share::PublishOpenLoans(Time now) {
+  const Bytes opening = Sum([&](const Account& account) {
+    return now - account.opened_at < kLoanPatience ? account.loans.open : 0;
+  });
+  card_.carver().AddOpenLoans(opening - std::exchange(opening_, opening));
+}
+
+void Share::Balance(Time now) {
+  CollectReturns();
+  PublishOpenLoans(now);
+  Carver& carver = card_.carver();
+  const Bytes surplus = Idle() - RoundDown(std::max<Bytes>(Free(), 0), kPage);
+  if (surplus > 0) carver.Release(idle_, surplus);
+
+  // With a loan open on the card, the carver holds back, and the memory is still to be had later.
+  if (!carver.Fill(idle_, Missing(), 0).ok()) {
+    if (carver.open_loans() == 0) robbed_at_ = now;
+    idle_.Add(card_.Compensate(Missing()));
+  }
+  if (Missing() == 0) {
+    missing_since_.reset();
+  } else if (!missing_since_) {
+    missing_since_ = now;
+  }
+}
+
+bool Share::Contended(Time now) const { return robbed_at_ && now - *robbed_at_ < 1s; }
+
+bool Share::Recovering(Time now) const {
+  return missing_since_ && (now - *missing_since_ < 1s || card_.carver().open_loans() > 0);
+}
+
+Bytes Share::Lent() const {
+  return Sum([](const Account& account) { return account.Charge() - account.loans.open; });
+}
+
+Bytes Share::Used() const {
+  return std::max<Bytes>(leased_ + Lent() + Slack() - Sum(&Account::unused), 0);
+}
+
+std::vector<Lease> Share::Take(Bytes amount) {
+  std::vector<Lease> leases;
+  for (Chunk& chunk : card_.carver().TakeAtLeast(idle_, amount).Chunks()) {
+    if (leases.size() == wire::kMaxEntries) {
+      idle_.Add(std::move(chunk));
+      continue;
+    }
+    chunk.touched = true;
+    leased_ += chunk.size;
+    leases.emplace_back(new Chunk(std::move(chunk)), [home = std::weak_ptr(inbox_)](Chunk* out) {
+      const std::unique_ptr<Chunk> back(out);
+      if (const std::shared_ptr<Inbox> inbox = home.lock()) {
+        absl::MutexLock lock(&inbox->mutex);
+        inbox->returned.Add(std::move(*back));
+      }
+    });
+  }
+  return leases;
+}
+
+void Share::Grow(Bytes amount, Stock memory) {
+  size_ += amount;
+  idle_.Add(std::move(memory));
+}
+
+Stock Share::Shrink(Bytes amount) {
+  size_ -= amount;
+  return card_.carver().TakeAtMost(idle_, amount);
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "agent/card.h"
+#include "agent/host.h"
+#include "client/wire.h"
+
+namespace gpuslice {
+
+// What one process is charged on one GPU, apart from its leases.
+struct Account {
+  Bytes Charge() const {
+    return loans.lent + loans.unlisted + loans.open + stranded_bytes + overhead;
+  }
+
+  // Returns the overhead that explains NVML's figure for the process; nullopt is "not listed".
+  Bytes OverheadFor(std::optional<Bytes> measured) const;
+
+  wire::Loans loans;  // As the process last stated them.
+  Time opened_at;     // When `loans.open` last grew.
+  // Chunks that it took from an earlier agent. This one has no fd for them, so they count as lent.
+  std::map<uint64_t, Bytes> stranded;
+  Bytes stranded_bytes = 0;
+  // What only NVML knows the size of: contexts, modules, arrays, local memory.
+  Bytes overhead = 0;
+  Bytes unannounced = 0;  // The part of that which no call announced.
+  bool listed = false;
+  bool ever_listed = false;
+  Bytes leased = 0;  // The size of the chunks that it holds, whoever took them.
+  // As its gauges last showed them.
+  Bytes unused = 0;
+  Bytes cached = 0;
+};
+
+// A slice's memory on one GPU. Every byte of its size is leased, charged to an account, or idle,
+// and Balance() keeps the idle chunks equal to that remainder. Not thread-safe.
+class Share {
+ public:
+  // Kept free in a slice that has a context, for the kernels that it loads later.
+  static constexpr Bytes kSlack = 64_MiB;
+
+  // Takes over a reservation of `size` on `card`, `sold` as in Card::Reserve, until End().
+  Share(Card& card, Bytes size, Bytes sold, Stock memory);
+  Share(const Share&) = delete;
+  ~Share() { End(); }
+
+  // Gives the reservation back, and leaves a share of size 0.
+  void End();
+
+  Card& card() const { return card_; }
+  Bytes size() const { return size_; }
+
+  // Change accounts freely, and then call Balance().
+  std::map<pid_t, Account>& accounts() { return accounts_; }
+  const std::map<pid_t, Account>& accounts() const { return accounts_; }
+
+  // Takes in returned chunks, frees what accounts were charged, and carves what they gave up.
+  void Balance(Time now);
+  void MergeIdle() { card_.carver().Merge(idle_); }
+
+  // Neither leased nor charged; negative when the slice is over its size.
+  Bytes Free() const { return size_ - leased_ - Sum(&Account::Charge); }
+  Bytes Slack() const { return Sum(&Account::overhead) > 0 ? kSlack : 0; }
+  // What programs are told is in use.
+  Bytes Used() const;
+  // What the driver has allocated for the slice's processes.
+  Bytes Lent() const;
+  Bytes Idle() const { return idle_.bytes(); }
+  Bytes Leased() const { return leased_; }
+  // Free, but not in idle chunks.
+  Bytes Missing() const { return std::max<Bytes>(RoundDown(Free(), kPage) - Idle(), 0); }
+  // Open loans whose calls may be expected to end soon.
+  Bytes Opening() const { return opening_; }
+  // Whether something outside the slice has lately taken memory that the slice gave up.
+  bool Contended(Time now) const;
+  // Whether missing memory may be expected back soon.
+  bool Recovering(Time now) const;
+
+  // Hands out at least `amount`, which must be idle, in at most wire::kMaxEntries chunks.
+  std::vector<Lease> Take(Bytes amount);
+
+  // Adds reserved memory, or takes free memory out. The caller deals with the card.
+  void Grow(Bytes amount, Stock memory);
+  Stock Shrink(Bytes amount);
+
+  template <typename Field>
+  Bytes Sum(Field field) const {
+    Bytes sum = 0;
+    for (const auto& [pid, account] : accounts_) sum += std::invoke(field, account);
+    return sum;
+  }
+
+ private:
+  // Where leases end up, from any thread: a sibling slice may hold the last copy.
+  struct Inbox {
+    absl::Mutex mutex;
+    Stock returned ABSL_GUARDED_BY(mutex);
+  };
+
+  void CollectReturns();
+  void PublishOpenLoans(Time now);
+
+  Card& card_;
+  Bytes size_;
+  Bytes sold_;
+  Stock idle_;
+  Bytes leased_ = 0;
+  const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::map<pid_t, Account> accounts_;
+  Bytes opening_ = 0;
+  std::optional<Time> missing_since_;
+  std::optional<Time> robbed_at_;
+};
+
+}  // namespace gpuslice

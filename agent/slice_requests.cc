@@ -1,0 +1,319 @@
+// A slice's side of the protocol in client/wire.h.
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "agent/slice.h"
+#include "client/named_buffer_api.h"
+
+namespace gpuslice {
+
+using wire::Op;
+using wire::Result;
+
+// A request from a known process, about one of the slice's GPUs.
+struct Slice::Request {
+  Account& account() const { return share.accounts()[pid]; }
+
+  const wire::Message& message;
+  const wire::Head& head;
+  pid_t pid;
+  Process& process;
+  Share& share;
+  Reply& reply;
+};
+
+namespace {
+
+// Returns the leases that `entries` name, or nullopt if one isn't held.
+std::optional<std::vector<Lease>> Held(const std::unordered_map<uint64_t, Lease>& leases,
+                                       const std::vector<wire::Entry>& entries) {
+  std::vector<Lease> held;
+  for (const wire::Entry& entry : entries) {
+    const auto at = leases.find(entry.id);
+    if (at == leases.end()) return std::nullopt;
+    held.push_back(at->second);
+  }
+  return held;
+}
+
+}  // namespace
+
+Slice::Reply Slice::Handle(Peer& peer, wire::Message request) {
+  Reply reply;
+  reply.message.head.op = request.head.op;
+  absl::MutexLock lock(&mutex_);
+  const Result result = Dispatch(peer, request, reply);
+  reply.message.head.result = result;
+  if (result != Result::kOk) reply.chunks.clear();
+  if (result == Result::kOutOfMemory && (request.head.flags & wire::kTrial) == 0) ++usage_.refusals;
+  for (const Lease& chunk : reply.chunks) reply.message.entries.push_back({chunk->id, chunk->size});
+  return reply;
+}
+
+Result Slice::Dispatch(Peer& peer, wire::Message& message, Reply& reply) {
+  const wire::Head& head = message.head;
+  if (head.version != wire::kVersion) return Result::kUnsupported;
+  if (head.op == Op::kHello) return Hello(peer, message, reply);
+  if (head.op == Op::kQuery) return Query(head, reply.message);
+
+  const auto at = processes_.find(peer.pid);
+  if (peer.session == 0 || at == processes_.end() || at->second.session != peer.session) {
+    return Result::kInvalid;
+  }
+  if (head.gpu >= shares_.size()) return Result::kWrongGpu;
+  Request request{message, head, peer.pid, at->second, *shares_[head.gpu], reply};
+  Group& group = *config_.group;
+
+  switch (head.op) {
+    case Op::kTake:
+      return Take(request, head.bytes);
+    case Op::kFetch: {
+      auto held = Held(request.process.leases, message.entries);
+      if (!held) return Result::kNotFound;
+      reply.chunks = *std::move(held);
+      return Result::kOk;
+    }
+    case Op::kReturn:
+      return Return(request);
+    case Op::kClaim:
+      return Claim(request);
+    case Op::kBorrow:
+      return Borrow(request);
+    case Op::kSettle:
+      return Settle(request);
+    case Op::kExport:
+      return Export(request);
+    case Op::kUnexport:
+      group.Unexport(OwnerOf(request.process), head.token);
+      return Result::kOk;
+    case Op::kImport: {
+      std::optional<SharedMemory> memory = group.Import(head.token);
+      return memory ? Attach(request, *std::move(memory)) : Result::kNotFound;
+    }
+    case Op::kCreateNamed:
+      return CreateNamed(request);
+    case Op::kOpenNamed: {
+      SharedMemory memory;
+      const Result result = group.OpenNamed(message.text, memory);
+      return result == Result::kOk ? Attach(request, std::move(memory)) : result;
+    }
+    case Op::kCommitNamed:
+      return head.token == 0 ? Result::kInvalid : group.CommitNamed(message.text, head.token);
+    case Op::kRemoveNamed: {
+      const Result result = group.RemoveNamed(message.text, head.token);
+      BalanceAll();
+      return result;
+    }
+    default:
+      return Result::kUnsupported;
+  }
+}
+
+Result Slice::Hello(Peer& peer, wire::Message& message, Reply& reply) {
+  if (closed_) return Result::kNotFound;
+  // Only a memfd has seals to ask about, and reading one never blocks.
+  if (message.head.token == 0 || peer.session != 0 || message.fds.size() != 1 ||
+      fcntl(message.fds[0].get(), F_GET_SEALS) < 0) {
+    return Result::kInvalid;
+  }
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return Result::kTooMany;
+  UniqueFd recall(ends[0]);
+  reply.other_fd.Reset(ends[1]);
+
+  ReapLocked(/*check_connected=*/false);
+  peer.session = ++sessions_;
+  const std::optional<ProcessId> id = host_.Identify(peer.pid);
+  if (!id) peer.pid = -static_cast<pid_t>(peer.session);
+  if (const auto at = processes_.find(peer.pid); at != processes_.end()) {
+    // A new token under an old pid is a new program.
+    if (at->second.token != 0 && at->second.token != message.head.token) Forget(peer.pid);
+  }
+  Process& process = processes_[peer.pid];
+  process.id = id.value_or(ProcessId{});
+  process.token = message.head.token;
+  process.session = peer.session;
+  process.gauges = std::move(message.fds[0]);
+  process.recall = std::move(recall);
+  for (const auto& share : shares_) {
+    share->accounts()[peer.pid].unannounced = 0;
+    reply.message.text += share->card().uuid() + ",";
+  }
+  reply.message.head.flags = config_.arena ? uint32_t{wire::kArena} : 0;
+  BalanceAll();
+  return Result::kOk;
+}
+
+Result Slice::Query(const wire::Head& head, wire::Message& answer) {
+  if (head.gpu >= shares_.size()) return Result::kNotFound;
+  Share& share = *shares_[head.gpu];
+  ReapLocked(/*check_connected=*/false);
+  Measure(share, 0);
+  ReadGauges();
+  answer.text = share.card().uuid();
+  answer.head.bytes = share.size();
+  answer.head.used = std::min(share.Used(), share.size());
+  if ((head.flags & wire::kProcesses) == 0) return Result::kOk;
+  for (const auto& [pid, account] : share.accounts()) {
+    const Bytes used = account.leased - account.unused + account.Charge() - account.loans.open;
+    if (pid > 0 && used > 0 && answer.entries.size() < wire::kMaxEntries) {
+      answer.entries.push_back(
+          {static_cast<uint64_t>(host_.LocalPid(pid)), std::min(used, kMaxBytes)});
+    }
+  }
+  return Result::kOk;
+}
+
+// Returns kOk once `amount` is free in `share`.
+Result Slice::MakeRoom(Share& share, Bytes amount, uint32_t flags) {
+  share.Balance(host_.Now());
+  if (amount <= share.Free()) return Result::kOk;
+  ReapLocked(/*check_connected=*/true);
+  Measure(share, 0);
+  const Bytes shortfall = amount - share.Free();
+  if (shortfall <= 0) return Result::kOk;
+  if ((flags & wire::kTrial) != 0) return Result::kOutOfMemory;
+
+  const Bytes coming = (flags & wire::kLastTry) != 0 ? 0 : ComingBack(share);
+  if (coming < shortfall && GrowOnDemand(shortfall)) return Result::kOk;
+  if (coming == 0 || (coming + Growable() < shortfall && (flags & wire::kUpTo) == 0)) {
+    return Result::kOutOfMemory;
+  }
+  Recall(share);
+  return Result::kRetry;
+}
+
+Result Slice::Take(Request& request, Bytes amount) {
+  if (amount == 0) return Result::kInvalid;
+  amount = RoundUp(amount, kPage);
+  Share& share = request.share;
+  const uint32_t flags = request.head.flags & ~wire::kUpTo;
+  if (const Result room = MakeRoom(share, amount + share.Slack(), flags); room != Result::kOk)
+    return room;
+  if (share.Idle() < amount) {
+    const bool wait = share.Recovering(host_.Now()) && (flags & wire::kLastTry) == 0;
+    return wait ? Result::kRetry : Result::kOutOfMemory;
+  }
+  request.reply.chunks = share.Take(amount);
+  for (const Lease& chunk : request.reply.chunks) {
+    request.process.leases[chunk->id] = chunk;
+    request.account().leased += chunk->size;
+  }
+  return Result::kOk;
+}
+
+Result Slice::Return(Request& request) {
+  Account& account = request.account();
+  for (const wire::Entry& entry : request.message.entries) {
+    if (const auto lease = request.process.leases.extract(entry.id)) {
+      account.leased = std::max<Bytes>(account.leased - lease.mapped()->size, 0);
+    } else if (const auto stranded = account.stranded.extract(entry.id)) {
+      account.stranded_bytes -= stranded.mapped();
+    }
+  }
+  request.process.recalled_at.reset();
+  request.share.Balance(host_.Now());
+  return Result::kOk;
+}
+
+Result Slice::Claim(Request& request) {
+  Account& account = request.account();
+  const Bytes most = request.share.card().device().info().total;
+  for (const wire::Entry& entry : request.message.entries) {
+    if (entry.bytes < kPage || account.stranded_bytes + entry.bytes > most) return Result::kInvalid;
+    if (!request.process.leases.contains(entry.id) &&
+        account.stranded.emplace(entry.id, entry.bytes).second) {
+      account.stranded_bytes += entry.bytes;
+    }
+  }
+  Measure(request.share, request.pid);
+  return Result::kOk;
+}
+
+Result Slice::Borrow(Request& request) {
+  Share& share = request.share;
+  const bool up_to = (request.head.flags & wire::kUpTo) != 0;
+  Bytes amount = RoundUp(request.head.bytes, kPage);
+  request.account().loans = request.head.loans;
+
+  // Calls of unknown cost are what the slack is for.
+  const Result room = MakeRoom(share, amount + (up_to ? 0 : share.Slack()), request.head.flags);
+  if (room != Result::kOk) {
+    amount = RoundDown(share.Free(), kPage);
+    if (room == Result::kRetry || !up_to || amount <= 0 ||
+        (request.head.flags & wire::kTrial) != 0) {
+      return room;
+    }
+  }
+  Account& account = request.account();
+  account.loans.open += amount;
+  account.opened_at = host_.Now();
+  share.Balance(host_.Now());
+  request.reply.message.head.bytes = amount;
+  return Result::kOk;
+}
+
+Result Slice::Settle(Request& request) {
+  Share& share = request.share;
+  request.account().loans = request.head.loans;
+  Measure(share, request.pid);
+  uint32_t& flags = request.reply.message.head.flags;
+  if (share.Contended(host_.Now())) flags |= wire::kContended;
+  if (share.Free() < 0) {
+    ReadGauges();
+    Recall(share);
+    const Bytes over = -share.Free() - share.Sum(&Account::cached);
+    if (over > 0 && !GrowOnDemand(over + share.Slack())) flags |= wire::kOverLimit;
+  }
+  return Result::kOk;
+}
+
+Result Slice::Export(Request& request) {
+  auto held = Held(request.process.leases, request.message.entries);
+  if (!held) return Result::kNotFound;
+  return config_.group->Export(OwnerOf(request.process), request.head.token,
+                               {request.share.card().uuid(), 0, *std::move(held)});
+}
+
+Result Slice::CreateNamed(Request& request) {
+  const std::string& name = request.message.text;
+  if (name.empty() || name.size() > kMaxBufferName || request.head.token == 0)
+    return Result::kInvalid;
+  Group& group = *config_.group;
+  ReapLocked(/*check_connected=*/false);  // A writer that has just died may still have the name.
+  Result result = group.CanCreateNamed(name);
+  if (result == Result::kOk) result = Take(request, request.head.bytes);
+  if (result != Result::kOk) return result;
+
+  const std::vector<Lease>& chunks = request.reply.chunks;
+  Bytes taken = 0;
+  for (const Lease& chunk : chunks) taken += chunk->size;
+  result = taken < request.head.bytes
+               ? Result::kRetry  // Too many small chunks for one message, until they are merged.
+               : group.CreateNamed(OwnerOf(request.process), name, request.head.token,
+                                   {request.share.card().uuid(), request.head.bytes, chunks});
+  if (result != Result::kOk) {
+    for (const Lease& chunk : chunks) request.process.leases.erase(chunk->id);
+    request.account().leased -= taken;
+  }
+  return result;
+}
+
+Result Slice::Attach(Request& request, SharedMemory memory) {
+  const std::optional<size_t> gpu = IndexOf(memory.gpu_uuid);
+  if (!gpu) return Result::kWrongGpu;
+  for (const Lease& chunk : memory.chunks) {
+    if (request.process.leases.emplace(chunk->id, chunk).second) {
+      shares_[*gpu]->accounts()[request.pid].leased += chunk->size;
+    }
+  }
+  request.reply.message.head.gpu = *gpu;
+  request.reply.message.head.bytes = memory.size;
+  request.reply.chunks = std::move(memory.chunks);
+  return Result::kOk;
+}
+
+}  // namespace gpuslice

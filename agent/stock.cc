@@ -1,0 +1,50 @@
+#include "agent/stock.h"
+
+namespace gpuslice {
+
+void Stock::Add(Chunk chunk) {
+  const Bytes size = chunk.size;
+  bytes_ += size;
+  chunks_.emplace(size, std::move(chunk));
+}
+
+void Stock::Add(Stock other) {
+  bytes_ += other.bytes_;
+  chunks_.merge(other.chunks_);
+}
+
+Chunk Stock::Take(Map::iterator at) {
+  bytes_ -= at->first;
+  return std::move(chunks_.extract(at).mapped());
+}
+
+std::optional<Chunk> Stock::TakeAtMost(Bytes size) {
+  const auto larger = chunks_.upper_bound(size);
+  if (larger == chunks_.begin()) return std::nullopt;
+  return Take(std::prev(larger));
+}
+
+std::optional<Chunk> Stock::TakeAtLeast(Bytes size) {
+  const auto at = chunks_.lower_bound(size);
+  if (at == chunks_.end()) return std::nullopt;
+  return Take(at);
+}
+
+Stock Stock::TakeSmallest(Bytes size, size_t count) {
+  size_t found = 0;
+  for (auto at = chunks_.begin(); at != chunks_.end() && at->first <= size; ++at, ++found) {
+    size -= at->first;
+  }
+  Stock taken;
+  if (found < count) return taken;
+  while (found-- > 0) taken.Add(Take(chunks_.begin()));
+  return taken;
+}
+
+std::vector<Chunk> Stock::Chunks() && {
+  std::vector<Chunk> chunks;
+  while (!chunks_.empty()) chunks.push_back(Take(std::prev(chunks_.end())));
+  return chunks;
+}
+
+}  // namespace gpuslice

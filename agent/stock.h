@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "agent/chunk.h"
+
+namespace gpuslice {
+
+// Chunks that no process has, by size.
+class Stock {
+ public:
+  Bytes bytes() const { return bytes_; }
+
+  void Add(Chunk chunk);
+  void Add(Stock other);
+
+  // Removes the largest chunk of at most `size`.
+  std::optional<Chunk> TakeAtMost(Bytes size);
+  // Removes the smallest chunk of at least `size`.
+  std::optional<Chunk> TakeAtLeast(Bytes size);
+  // Removes as many of the smallest chunks as make at most `size`, if they are `count` or more.
+  Stock TakeSmallest(Bytes size, size_t count);
+
+  // Largest first.
+  std::vector<Chunk> Chunks() &&;
+
+ private:
+  using Map = std::multimap<Bytes, Chunk>;
+  Chunk Take(Map::iterator at);
+
+  Map chunks_;
+  Bytes bytes_ = 0;
+};
+
+}  // namespace gpuslice
