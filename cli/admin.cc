@@ -1,0 +1,88 @@
+// The commands that look at or change running slices.
+
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "absl/strings/str_cat.h"
+#include "cli/agent_client.h"
+#include "cli/commands.h"
+#include "cli/private_agent.h"
+#include "cli/status_text.h"
+#include "common/layout.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuslice::cli {
+namespace {
+
+struct Found {
+  AgentClient agent;
+  v1::Status status;
+};
+
+// Returns at least one agent.
+absl::StatusOr<std::vector<Found>> FindAgents(const std::optional<fs::path>& state_dir) {
+  std::vector<fs::path> directories = state_dir ? std::vector<fs::path>() : PrivateStateDirs();
+  directories.insert(directories.begin(), state_dir.value_or(layout::kDefaultStateDir));
+  std::vector<Found> found;
+  absl::Status first_error;
+  for (const fs::path& directory : directories) {
+    AgentClient agent(directory);
+    const absl::Status probe = agent.Probe();
+    absl::StatusOr<v1::Status> status = probe.ok() ? agent.GetStatus() : probe;
+    first_error.Update(status.status());
+    if (status.ok()) found.push_back({std::move(agent), *std::move(status)});
+  }
+  if (found.empty()) return first_error;
+  return found;
+}
+
+}  // namespace
+
+absl::Status Status(const std::optional<fs::path>& state_dir, bool json) {
+  ASSIGN_OR_RETURN(const std::vector<Found> agents, FindAgents(state_dir));
+  for (const auto& [agent, status] : agents) {
+    std::string text;
+    if (json) {
+      google::protobuf::util::JsonPrintOptions options;
+      options.add_whitespace = options.always_print_primitive_fields =
+          options.preserve_proto_field_names = true;
+      if (!google::protobuf::util::MessageToJsonString(status, &text, options).ok()) {
+        return absl::InternalError("cannot write the status as JSON");
+      }
+    } else {
+      text = StatusText(status);
+      if (agents.size() > 1)
+        text = absl::StrCat("== ", agent.state_dir().string(), "\n", text, "\n");
+    }
+    fputs(text.c_str(), stdout);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Resize(const std::optional<fs::path>& state_dir, const std::string& name, Bytes size) {
+  ASSIGN_OR_RETURN(const std::vector<Found> agents, FindAgents(state_dir));
+  auto has_it = [&](const Found& found) {
+    return std::any_of(found.status.slices().begin(), found.status.slices().end(),
+                       [&](const v1::Slice& slice) {
+                         return slice.spec().name() == name || slice.spec().id() == name;
+                       });
+  };
+  if (std::ranges::count_if(agents, has_it) > 1) {
+    return absl::InvalidArgumentError(absl::StrCat("several agents have a slice named ",
+                                                   Quote(name), "; choose one with --state-dir"));
+  }
+  const auto holder = std::ranges::find_if(agents, has_it);
+  v1::ResizeSliceRequest request;
+  request.set_slice(name);
+  request.set_bytes(size);
+  ASSIGN_OR_RETURN(const v1::Slice slice,
+                   (holder != agents.end() ? *holder : agents[0]).agent.ResizeSlice(request));
+  printf("%s is now %s\n", slice.spec().name().c_str(), FormatSize(slice.bytes()).c_str());
+  return absl::OkStatus();
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/files.h"
+#include "protos/agent.pb.h"
+
+namespace gpuslice::cli {
+
+// Calls the agent at one state directory. Unavailable means that none answers there.
+class AgentClient {
+ public:
+  explicit AgentClient(fs::path state_dir);
+  AgentClient(AgentClient&&) noexcept;
+  AgentClient& operator=(AgentClient&&) noexcept;
+  ~AgentClient();
+
+  const fs::path& state_dir() const { return state_dir_; }
+
+  // Returns OK if an agent listens, NotFound if none does, or why it can't be reached.
+  absl::Status Probe() const;
+
+  absl::StatusOr<v1::Status> GetStatus() const;
+  absl::StatusOr<v1::Slice> CreateSlice(const v1::SliceSpec& spec) const;
+  absl::StatusOr<v1::Slice> ResizeSlice(const v1::ResizeSliceRequest& request) const;
+  absl::Status ReleaseSlice(const std::string& id) const;
+
+  // Passes events to `handle`, on another thread, until the result is destroyed.
+  std::shared_ptr<void> WatchEvents(std::function<void(const v1::Event&)> handle) const;
+
+ private:
+  struct Stub;
+  fs::path state_dir_;
+  std::unique_ptr<Stub> stub_;
+};
+
+}  // namespace gpuslice::cli

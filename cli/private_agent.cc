@@ -1,0 +1,118 @@
+#include "cli/private_agent.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "cli/agent_client.h"
+#include "cli/spawn.h"
+#include "common/daemon.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuslice::cli {
+namespace {
+
+fs::path PrivateRoot() {
+  std::error_code error;
+  fs::path temporary = fs::temp_directory_path(error);
+  // A socket's path has little room.
+  if (error || temporary.native().size() > 60) temporary = "/tmp";
+  return fs::absolute(temporary) / absl::StrCat("gpuslice-", geteuid());
+}
+
+// Anyone can make that directory first, and the command loads libraries from under it.
+bool IsOurs(const fs::path& directory) {
+  struct stat status {};
+  return lstat(directory.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & 022) == 0;
+}
+
+}  // namespace
+
+std::vector<fs::path> PrivateStateDirs() {
+  std::error_code none;
+  if (!IsOurs(PrivateRoot())) return {};
+  return {fs::directory_iterator(PrivateRoot(), none), {}};
+}
+
+absl::Status PrivateAgent::Spawn() {
+  log_.Reset(memfd_create("gpuslice-agent-log", MFD_CLOEXEC));
+  std::vector<std::string> command = {ProgramDir() / "gpuslice-agent", "--state-dir", *state_dir_,
+                                      "--on-demand", "--exit-when-idle"};
+  if (!simulate_.empty()) command.insert(command.end(), {"--simulate", simulate_});
+  ASSIGN_OR_RETURN(pid_, SpawnDetached(command, log_.get()));
+  return absl::OkStatus();
+}
+
+absl::Status PrivateAgent::LastWords() const {
+  const std::string log = Trim(ReadFile(absl::StrCat("/proc/self/fd/", log_.get())).value_or(""));
+  const std::string line = log.substr(log.rfind('\n') + 1);
+  return absl::FailedPreconditionError(
+      line.empty() ? "gpuslice-agent ended without a word; run it by hand to see why"
+                   : absl::StripPrefix(line, "gpuslice-agent: "));
+}
+
+absl::Status PrivateAgent::Start() {
+  if (!state_dir_) {
+    const fs::path root = PrivateRoot();
+    mkdir(root.c_str(), 0711);
+    if (!IsOurs(root)) {
+      return absl::PermissionDeniedError(absl::StrCat(
+          "cannot use ", root.string(), " as a directory of this user's own; give a --state-dir"));
+    }
+    state_dir_ = root / RandomId(8);
+    temporary_ = true;
+  }
+  RETURN_IF_ERROR(Spawn());
+  const AgentClient client(*state_dir_);
+  const auto start = std::chrono::steady_clock::now();
+  while (!client.Probe().ok()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waitpid(pid_, nullptr, WNOHANG) == pid_) {
+      pid_ = 0;
+      absl::Status why = LastWords();
+      // Another command's agent is starting there, or ending.
+      if (!absl::StartsWith(why.message(), "another agent") || waited > std::chrono::seconds(10))
+        return why;
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      RETURN_IF_ERROR(Spawn());
+    }
+    if (waited > std::chrono::minutes(2)) {
+      return absl::DeadlineExceededError(
+          "gpuslice-agent didn't start in 2 minutes; check nvidia-smi");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return absl::OkStatus();
+}
+
+void PrivateAgent::Reaped(pid_t pid, int wait_status) {
+  if (pid != pid_) return;
+  pid_ = 0;
+  if (!WIFSIGNALED(wait_status)) return;
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));  // In case it dies at every start.
+  ExitStatus("gpuslice", Spawn());
+}
+
+PrivateAgent::~PrivateAgent() {
+  if (pid_ != 0) {
+    const absl::StatusOr<v1::Status> status = AgentClient(*state_dir_).GetStatus();
+    if (status.ok() && !status->slices().empty()) return;
+    kill(pid_, SIGTERM);
+    for (int tries = 0; waitpid(pid_, nullptr, WNOHANG) == 0; ++tries) {
+      if (tries == 3000) return;  // It has just been given another command's slice.
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  std::error_code ignored;
+  if (temporary_) fs::remove_all(*state_dir_, ignored);
+}
+
+}  // namespace gpuslice::cli

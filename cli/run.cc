@@ -1,0 +1,114 @@
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "cli/agent_client.h"
+#include "cli/commands.h"
+#include "cli/private_agent.h"
+#include "cli/slice_view.h"
+#include "cli/spawn.h"
+#include "common/daemon.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+
+namespace gpuslice::cli {
+namespace {
+
+void Say(const std::string& line) { fprintf(stderr, "gpuslice: %s\n", line.c_str()); }
+
+v1::SliceSpec SpecFor(const RunOptions& options) {
+  v1::SliceSpec spec;
+  spec.set_id(RandomId(24));
+  spec.set_name(options.name.empty() ? absl::StrCat("run-", getpid()) : options.name);
+  spec.set_bytes(options.memory);
+  spec.set_max_bytes(options.max_memory);
+  spec.set_gpu_count(options.gpus);
+  spec.set_owner_pid(getpid());
+  v1::Allocator allocator{};
+  v1::Allocator_Parse("ALLOCATOR_" + absl::AsciiStrToUpper(options.allocator), &allocator);
+  spec.set_allocator(allocator);
+  v1::HandleType handle_type{};
+  v1::HandleType_Parse("HANDLE_TYPE_" + absl::AsciiStrToUpper(options.handle_type), &handle_type);
+  spec.set_handle_type(handle_type);
+  return spec;
+}
+
+// Returns a client of the agent to use, which is `own` if it had to be started.
+absl::StatusOr<AgentClient> FindAgent(const RunOptions& options, std::optional<PrivateAgent>& own) {
+  AgentClient agent(options.state_dir.value_or(layout::kDefaultStateDir));
+  const absl::Status probe = agent.Probe();
+  // The node's agent is no use to a command that asks for simulated GPUs, unless its own are.
+  const bool any_will_do = !options.state_dir && !options.simulate.empty();
+  if (probe.ok()) {
+    if (options.simulate.empty()) return agent;
+    ASSIGN_OR_RETURN(const v1::Status status, agent.GetStatus());
+    if (status.simulated()) return agent;
+    if (!any_will_do) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the agent at ", agent.state_dir().string(),
+                       " has real GPUs; leave out --simulate, or choose another --state-dir"));
+    }
+  } else if (!absl::IsNotFound(probe) && !any_will_do) {
+    return probe;
+  }
+  RETURN_IF_ERROR(own.emplace(options.state_dir, options.simulate).Start());
+  return AgentClient(own->state_dir());
+}
+
+absl::StatusOr<int> RunInSlice(const RunOptions& options, const AgentClient& agent,
+                               const v1::Slice& slice, Foreground& foreground,
+                               std::optional<PrivateAgent>& own) {
+  const std::string& id = slice.spec().id();
+  absl::Notification ended;
+  const std::shared_ptr<void> watch = agent.WatchEvents([&](const v1::Event& event) {
+    if (event.slice_id() != id) return;
+    if (event.warning()) Say(event.message());
+    if (event.reason() == "SliceEnded" && !ended.HasBeenNotified()) ended.Notify();
+  });
+  bool failed = false;
+  const absl::Cleanup release = [&] {
+    // If this fails, the agent ends the slice when it sees this process gone.
+    agent.ReleaseSlice(id).IgnoreError();
+    if (failed)
+      ended.WaitForNotificationWithTimeout(absl::Milliseconds(500));  // The agent may know why.
+  };
+
+  ASSIGN_OR_RETURN(const v1::Status status, agent.GetStatus());
+  ASSIGN_OR_RETURN(const std::vector<std::string> environment,
+                   MakeView(agent.state_dir(), status, slice));
+  if (status.simulated()) Say("the GPUs are simulated; no kernel will run");
+  const absl::StatusOr<int> exit =
+      foreground.Run(options.command, environment, [&](pid_t pid, int wait_status) {
+        if (own) own->Reaped(pid, wait_status);
+      });
+  if (!exit.ok()) {
+    ExitStatus("gpuslice", exit.status());
+    return absl::IsNotFound(exit.status()) ? 127 : 126;  // As a shell would.
+  }
+  failed = *exit != 0;
+  return *exit;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Run(const RunOptions& options) {
+  Foreground foreground;
+  LeaveEnclosingSlices();
+  // Another command's private agent may end just as this one finds it.
+  for (int tries = 1;; ++tries) {
+    std::optional<PrivateAgent> own;
+    const absl::StatusOr<AgentClient> agent = FindAgent(options, own);
+    const absl::StatusOr<v1::Slice> slice =
+        agent.ok() ? agent->CreateSlice(SpecFor(options)) : agent.status();
+    if (slice.ok()) return RunInSlice(options, *agent, *slice, foreground, own);
+    if (!absl::IsUnavailable(slice.status()) || tries == 20) return slice.status();
+    absl::SleepFor(absl::Milliseconds(100));
+  }
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,125 @@
+#include "cli/slice_view.h"
+
+#include <unistd.h>
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/driver_files.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+
+namespace gpuslice::cli {
+namespace {
+
+constexpr char kLibraryPath[] = "LD_LIBRARY_PATH";
+constexpr char kVisibleDevices[] = "CUDA_VISIBLE_DEVICES";
+
+// An agent in a container names the driver by a path of its own.
+fs::path DriverFile(const std::string& agents, const char* name) {
+  std::error_code ignored;
+  return fs::exists(agents, ignored) ? fs::path(agents)
+                                     : FindDriverLibrary("/", name).value_or(agents);
+}
+
+int CountGpuNodes() {
+  int count = 0;
+  std::error_code none;
+  for (const auto& entry : fs::directory_iterator("/dev", none)) {
+    const std::string name = entry.path().filename();
+    count += name.starts_with("nvidia") && name.size() > 6 &&
+             name.find_first_not_of("0123456789", 6) == std::string::npos;
+  }
+  return count;
+}
+
+// Returns each link's path in the view, and its target.
+std::map<fs::path, fs::path> PlanLinks(const fs::path& slice_dir, const v1::Status& status,
+                                       const v1::Slice& slice) {
+  const fs::path shim = InstalledLibraryDir(layout::kInstalledShim);
+  const fs::path beside = layout::kBesideShim;
+  const fs::path driver = beside / layout::kDriverDir;
+  std::map<fs::path, fs::path> links = {
+      {layout::kCuda, shim / layout::kCuda},
+      {"libcuda.so", shim / layout::kCuda},
+      {layout::kNvml, shim / layout::kNvml},
+      {"libnvidia-ml.so", shim / layout::kNvml},
+      {beside / layout::kSliceDir, slice_dir},
+      {driver / layout::kRealCuda, DriverFile(status.cuda_library(), layout::kCuda)},
+      {driver / layout::kRealNvml, DriverFile(status.nvml_library(), layout::kNvml)}};
+  const fs::path library = shim.parent_path().parent_path() / "libgpuslice.so.0";
+  if (access(library.c_str(), R_OK) == 0) links[library.filename()] = library;
+  if (!status.simulated()) return links;
+
+  const fs::path sim = fs::path(status.cuda_library()).parent_path();
+  links[driver / layout::kSimMachineDir] = sim / layout::kSimMachineDir;
+  auto add_device = [&](const fs::path& node) {
+    links[driver / layout::kSimDevDir / node] = sim / layout::kSimDevDir / node;
+  };
+  for (const v1::Gpu& gpu : status.gpus()) {
+    for (const v1::Share& share : slice.shares()) {
+      if (share.gpu_uuid() == gpu.uuid()) add_device(absl::StrCat("nvidia", gpu.minor()));
+    }
+  }
+  if (slice.has_imex_channel())
+    add_device(absl::StrCat(layout::kImexDir, "/channel", slice.imex_channel()));
+  return links;
+}
+
+}  // namespace
+
+void LeaveEnclosingSlices() {
+  const char* path = getenv(kLibraryPath);
+  if (path == nullptr) return;
+  std::vector<std::string> directories = absl::StrSplit(path, ':');
+  std::erase_if(directories, [](const std::string& directory) {
+    std::error_code ignored;
+    return fs::is_symlink(fs::path(directory) / layout::kBesideShim / layout::kSliceDir, ignored);
+  });
+  setenv(kLibraryPath, absl::StrJoin(directories, ":").c_str(), 1);
+}
+
+absl::StatusOr<std::vector<std::string>> MakeView(const fs::path& state_dir,
+                                                  const v1::Status& status,
+                                                  const v1::Slice& slice) {
+  const fs::path slice_dir = state_dir / layout::kSlicesDir / slice.spec().id();
+  const fs::path view = slice_dir / "lib";
+  if (view.native().find_first_of(":;$") != std::string::npos) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the loader can't search ", state_dir.string(),
+                     "; choose a --state-dir with no ':', ';' or '$'"));
+  }
+  for (const auto& [name, target] : PlanLinks(slice_dir, status, slice)) {
+    // The loader would pass over a broken link, and give the command the whole GPU.
+    if (access(target.c_str(), R_OK) != 0) return FileError("start the command without", target);
+    fs::path directory = view;
+    RETURN_IF_ERROR(MakeDirectory(directory, 0755));
+    for (const fs::path& part : name.parent_path())
+      RETURN_IF_ERROR(MakeDirectory(directory /= part, 0755));
+    if (symlink(target.c_str(), (view / name).c_str()) != 0)
+      return FileError("make the link", view / name);
+  }
+
+  const char* path = getenv(kLibraryPath);
+  std::map<std::string, std::string> changes = {
+      {kLibraryPath,
+       path != nullptr && *path != '\0' ? absl::StrCat(view.string(), ":", path) : view.string()}};
+  // Some frameworks can't read UUIDs there, so it is set only when GPUs have to be hidden.
+  if (getenv(kVisibleDevices) != nullptr ||
+      (!status.simulated() && CountGpuNodes() > slice.shares_size())) {
+    changes[kVisibleDevices] = absl::StrJoin(
+        slice.shares(), ",",
+        [](std::string* out, const v1::Share& share) { out->append(share.gpu_uuid()); });
+  }
+  std::vector<std::string> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!changes.contains(std::string(*entry, strcspn(*entry, "="))))
+      environment.emplace_back(*entry);
+  }
+  for (const auto& [name, value] : changes) environment.push_back(absl::StrCat(name, "=", value));
+  return environment;
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,102 @@
+#include "cli/status_text.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/size.h"
+
+namespace gpuslice::cli {
+namespace {
+
+using Row = std::vector<std::string>;
+
+constexpr size_t kBarWidth = 64;
+
+char LetterOf(int slice) { return static_cast<char>('A' + slice % 26); }
+
+std::string Table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i)
+      text += row[i] + std::string(widths[i] + 2 - row[i].size(), ' ');
+    absl::StripTrailingAsciiWhitespace(&text);
+    text += '\n';
+  }
+  return text;
+}
+
+// A slice is a run of its letter: capital where in use. Dots are unreserved.
+std::string Bar(const v1::Status& status, const v1::Gpu& gpu) {
+  std::string bar;
+  auto extend = [&](Bytes to, char letter) {
+    const Bytes capacity = std::max<Bytes>(gpu.capacity_bytes(), 1);
+    bar.resize(
+        std::clamp<size_t>((to * kBarWidth + capacity / 2) / capacity, bar.size(), kBarWidth),
+        letter);
+  };
+  Bytes start = 0;
+  for (int i = 0; i < status.slices_size(); ++i) {
+    for (const v1::Share& share : status.slices(i).shares()) {
+      if (share.gpu_uuid() != gpu.uuid()) continue;
+      extend(start + std::min(share.used_bytes(), share.bytes()), LetterOf(i));
+      extend(start += share.bytes(), absl::ascii_tolower(LetterOf(i)));
+    }
+  }
+  bar.resize(kBarWidth, '.');
+  return bar;
+}
+
+Row RowOf(const v1::Status& status, int index) {
+  const v1::Slice& slice = status.slices(index);
+  std::vector<unsigned> gpus;
+  Bytes used = 0;
+  for (const v1::Share& share : slice.shares()) {
+    used += share.used_bytes();
+    for (const v1::Gpu& gpu : status.gpus()) {
+      if (gpu.uuid() == share.gpu_uuid()) gpus.push_back(gpu.minor());
+    }
+  }
+  std::vector<std::string> notes;
+  if (slice.ending()) notes.emplace_back("ending");
+  if (slice.spec().max_bytes() > slice.bytes())
+    notes.push_back("grows to " + FormatSize(slice.spec().max_bytes()));
+  if (slice.has_imex_channel())
+    notes.push_back(absl::StrCat("IMEX channel ", slice.imex_channel()));
+  if (!slice.last_resize_error().empty()) notes.push_back(slice.last_resize_error());
+  return {
+      std::string(1, LetterOf(index)), slice.spec().name(),       absl::StrJoin(gpus, ","),
+      FormatSize(slice.bytes()),       FormatSize(used),          absl::StrCat(slice.pids_size()),
+      absl::StrCat(slice.refusals()),  absl::StrJoin(notes, "; ")};
+}
+
+}  // namespace
+
+std::string StatusText(const v1::Status& status) {
+  std::string text =
+      absl::StrCat("gpuslice ", status.version(), ", driver ", status.driver_version(),
+                   status.simulated() ? " (simulated)" : "", "\n");
+  for (const v1::Gpu& gpu : status.gpus()) {
+    absl::StrAppend(&text, "\nGPU ", gpu.minor(), "  ", gpu.name(), "  ", gpu.uuid(), "\n  [",
+                    Bar(status, gpu), "]\n  ", FormatSize(gpu.reserved_bytes()), " of ",
+                    FormatSize(gpu.capacity_bytes()), " reserved, ", FormatSize(gpu.used_bytes()),
+                    " in use\n");
+  }
+  if (status.slices().empty()) return text + "\nNo slices.\n";
+  std::vector<Row> rows = {{"", "SLICE", "GPU", "SIZE", "USED", "PROCESSES", "REFUSALS", "NOTES"}};
+  for (int i = 0; i < status.slices_size(); ++i) rows.push_back(RowOf(status, i));
+  absl::StrAppend(&text, "\n", Table(rows));
+  for (const v1::Slice& slice : status.slices()) {
+    if (slice.handle_note().empty()) continue;
+    return absl::StrCat(
+        text, "\nPOSIX fds are used instead of fabric handles: ", slice.handle_note(), ".\n");
+  }
+  return text;
+}
+
+}  // namespace gpuslice::cli

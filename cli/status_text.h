@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "protos/agent.pb.h"
+
+namespace gpuslice::cli {
+
+// Returns what `gpuslice status` prints: each GPU as a bar of its slices, and then the slices.
+std::string StatusText(const v1::Status& status);
+
+}  // namespace gpuslice::cli
