@@ -21,10 +21,13 @@ Arena* CurrentArena(Runtime& rt, CUcontext& context, size_t& gpu) {
 CUresult AllocateLent(Runtime& rt, const CUdeviceptr* address, const wire::Loans& charge,
                       const Lender::Call& allocate) {
   CUcontext context = nullptr;
-  rt.driver.cuCtxGetCurrent(&context);
-  const std::optional<size_t> gpu = rt.CurrentGpu();
-  if (!gpu) return context == nullptr ? allocate() : CUDA_ERROR_INVALID_CONTEXT;
-  const CUresult result = rt.lender.Lend(*gpu, charge, allocate);
+  CUdevice device = 0;
+  CUresult result = rt.driver.cuCtxGetCurrent(&context);
+  if (result == CUDA_SUCCESS) result = rt.driver.cuCtxGetDevice(&device);
+  if (result != CUDA_SUCCESS) return result;
+  const std::optional<size_t> gpu = rt.GpuOf(device);
+  if (!gpu) return CUDA_ERROR_INVALID_CONTEXT;
+  result = rt.lender.Lend(*gpu, charge, allocate);
   if (result == CUDA_SUCCESS) rt.lent.Set(*address, {*gpu, context, charge});
   return result;
 }
