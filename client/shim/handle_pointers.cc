@@ -16,8 +16,18 @@ void Store(void* target, Value value) {
   if (target != nullptr) std::memcpy(target, &value, sizeof(value));
 }
 
+// The agent sets the flag wherever it can, but the driver doesn't show it to an importer.
+int ChunksAllowRdma(const Runtime& rt, size_t gpu) {
+  int supported = 0;
+  rt.driver.cuDeviceGetAttribute(&supported,
+                                 CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                                 rt.gpus[gpu].device.value_or(0));
+  return supported;
+}
+
 // Returns whether the attribute is one that the driver has wrong, and stores it if so.
-bool Describe(const Allocation& allocation, CUpointer_attribute attribute, void* value) {
+bool Describe(const Runtime& rt, const Allocation& allocation, CUpointer_attribute attribute,
+              void* value) {
   const CUdeviceptr first_page = allocation.address / kPage * kPage;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
@@ -43,7 +53,10 @@ bool Describe(const Allocation& allocation, CUpointer_attribute attribute, void*
       Store(value, int{1});
       return true;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-      Store(value, CU_MEM_HANDLE_TYPE_NONE);
+      Store(value, uint64_t{CU_MEM_HANDLE_TYPE_NONE});
+      return true;
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+      Store(value, ChunksAllowRdma(rt, allocation.gpu));
       return true;
     default:
       return false;
@@ -72,7 +85,7 @@ CUresult GetAddressRange(Runtime& rt, decltype(&cuMemGetAddressRange_v2) real, C
 CUresult GetPointerAttribute(Runtime& rt, decltype(&cuPointerGetAttribute) real, void* value,
                              CUpointer_attribute attribute, CUdeviceptr address) {
   const std::optional<Allocation> allocation = Resolve(rt, address);
-  if (allocation && value != nullptr && Describe(*allocation, attribute, value))
+  if (allocation && value != nullptr && Describe(rt, *allocation, attribute, value))
     return CUDA_SUCCESS;
   return real(value, attribute, address);
 }
@@ -82,7 +95,7 @@ CUresult GetPointerAttributes(Runtime& rt, decltype(&cuPointerGetAttributes) rea
   const std::optional<Allocation> allocation = Resolve(rt, address);
   const CUresult result = real(count, attributes, values, address);
   for (unsigned i = 0; allocation && result == CUDA_SUCCESS && i < count; ++i) {
-    Describe(*allocation, attributes[i], values[i]);
+    Describe(rt, *allocation, attributes[i], values[i]);
   }
   return result;
 }
