@@ -125,6 +125,14 @@ CUresult FreeAsync(Runtime& rt, decltype(&cuMemFreeAsync) real, CUdeviceptr addr
                       [&] { return real(address, stream); });
 }
 
+// This is when pools shrink, and a sibling may be waiting for that memory.
+template <typename Real, typename... Arguments>
+CUresult Synchronize(Runtime& rt, Real real, Arguments... arguments) {
+  const CUresult result = real(arguments...);
+  if (result == CUDA_SUCCESS) rt.pools.Refresh();
+  return result;
+}
+
 template <typename Real, typename... Arguments>
 CUresult BeginCapture(Runtime& rt, Real real, Arguments... arguments) {
   rt.captures.Begin();

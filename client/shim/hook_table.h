@@ -62,6 +62,11 @@
   X(cuMemAllocFromPoolAsync_ptsz,     4,  AllocFromPool<kThreadStream>) \
   X(cuMemFreeAsync,                   2,  FreeAsync<kLegacyStream>) \
   X(cuMemFreeAsync_ptsz,              2,  FreeAsync<kThreadStream>) \
+  X(cuStreamSynchronize,              1,  Synchronize) \
+  X(cuStreamSynchronize_ptsz,         1,  Synchronize) \
+  X(cuEventSynchronize,               1,  Synchronize) \
+  X(cuCtxSynchronize,                 0,  Synchronize) \
+  X(cuCtxSynchronize_v2,              1,  Synchronize) \
   /* Graphs */ \
   X(cuGraphInstantiate,               5,  Instantiate) \
   X(cuGraphInstantiate_v2,            5,  Instantiate) \

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "client/named_buffer_api.h"
+#include "client/shim/cancellation.h"
 #include "client/shim/handlers.h"
 #include "client/shim/hook_table.h"
 #include "client/shim/signature.h"
@@ -55,9 +56,10 @@ CUresult GetProcAddress(Real real, const char* symbol, void** function, Rest... 
   return result;
 }
 
-// No exception reaches the program, but a thread that is cancelled unwinds through here.
+// No exception reaches the program.
 template <typename Real, typename Handler>
 CUresult Guarded(Real Originals::*original, Handler handler) {
+  const Uncancellable uncancellable;
   try {
     const Real real = Original().*original;
     return real != nullptr ? handler(real) : CUDA_ERROR_NOT_SUPPORTED;
@@ -71,13 +73,14 @@ CUresult Guarded(Real Originals::*original, Handler handler) {
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define GPUSLICE_EXPORT(name, count, handler)                                                \
-  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                            \
-    return Guarded(&Originals::name, [&](auto real) {                                        \
-      CUresult why = CUDA_SUCCESS;                                                           \
-      Runtime* runtime = Runtime::Get(why);                                                  \
-      return runtime != nullptr ? handler(*runtime, real, GPUSLICE_ARGUMENTS_##count) : why; \
-    });                                                                                      \
+#define GPUSLICE_EXPORT(name, count, handler)                                                      \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                                  \
+    return Guarded(&Originals::name, [&](auto real) {                                              \
+      CUresult why = CUDA_SUCCESS;                                                                 \
+      Runtime* runtime = Runtime::Get(why);                                                        \
+      return runtime != nullptr ? handler(*runtime, real GPUSLICE_AND(GPUSLICE_ARGUMENTS_##count)) \
+                                : why;                                                             \
+    });                                                                                            \
   }
 #define GPUSLICE_EXPORT_EARLY(name, count, handler)                                       \
   extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "client/named_buffer_api.h"
+#include "client/shim/cancellation.h"
 #include "client/shim/handlers.h"
 
 namespace gpuslice::shim {
@@ -41,6 +42,7 @@ bool IsName(const char* name) {
 
 template <typename Operation>
 NamedResult Guarded(Operation operation) {
+  const Uncancellable uncancellable;
   try {
     CUresult why = CUDA_SUCCESS;
     Runtime* runtime = Runtime::Get(why);

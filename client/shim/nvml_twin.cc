@@ -5,6 +5,7 @@
 #include <cstring>
 #include <thread>
 
+#include "client/shim/cancellation.h"
 #include "client/shim/signature.h"
 #include "client/shim/slice_dir.h"
 #include "client/wire.h"
@@ -48,6 +49,7 @@ const Nvml& RealNvml() {
 
 // Gets the agent's answer for each of the slice's GPUs. Waits half a minute for it to come back.
 nvmlReturn_t QuerySlice(uint32_t flags, std::vector<wire::Message>& gpus) {
+  const Uncancellable uncancellable;
   const std::string directory = FindSliceDir();
   std::vector<char> buffer;
   for (int tries = 0; tries < 1500 && !SliceIsGone(directory); ++tries) {

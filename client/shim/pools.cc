@@ -41,6 +41,7 @@ Bytes Pools::Attribute(CUmemoryPool pool, CUmemPool_attribute attribute) const {
 bool Pools::Charge(Pool& pool, Bytes reserved, Bytes loan) {
   const Bytes growth = reserved - std::exchange(pool.charged, reserved);
   if (growth == 0 && loan == 0) return false;
+  charged_ += growth;
   wire::Loans change{.open = -loan};
   (pool.managed ? change.unlisted : change.lent) = growth;
   return (connection_.Settle(pool.gpu, change) & wire::kOverLimit) != 0 && growth > loan;
@@ -75,6 +76,7 @@ CUresult Pools::Allocate(CUmemoryPool handle, Bytes size, const Lender::Call& al
 }
 
 void Pools::Refresh() {
+  if (charged_ == 0) return;
   const std::lock_guard lock(mutex_);
   for (auto& [handle, pool] : pools_) {
     if (pool.charged > 0) Charge(pool, Attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);

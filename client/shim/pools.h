@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -9,7 +10,8 @@
 namespace gpuslice::shim {
 
 // Charges stream-ordered pools for what they have reserved. A pool grows inside an allocation, but
-// shrinks at any synchronisation, so the charge is also refreshed now and then. Thread-safe.
+// shrinks at any synchronisation, so the charge is refreshed after those that the program asks for,
+// and now and then for the implicit ones. Thread-safe.
 class Pools {
  public:
   Pools(const Driver& driver, Connection& connection, Lender& lender)
@@ -24,6 +26,7 @@ class Pools {
   CUresult Allocate(CUmemoryPool pool, Bytes size, const Lender::Call& allocate,
                     const Lender::Undo& undo);
 
+  // Takes no lock while no pool has memory.
   void Refresh();
   // Has the GPU's pools give back what they aren't using.
   void Trim(size_t gpu);
@@ -45,6 +48,7 @@ class Pools {
   Lender& lender_;
   std::mutex mutex_;
   std::map<CUmemoryPool, Pool> pools_;
+  std::atomic<Bytes> charged_ = 0;  // For all pools.
 };
 
 }  // namespace gpuslice::shim

@@ -14,6 +14,7 @@ std::tuple_element_t<N, std::tuple<Arguments...>> ArgumentOf(Result (*)(Argument
 }  // namespace gpuslice::shim
 
 #define GPUSLICE_PARAMETER(function, n) decltype(gpuslice::shim::ArgumentOf<n>(&(function))) a##n
+#define GPUSLICE_PARAMETERS_0(f)
 #define GPUSLICE_PARAMETERS_1(f) GPUSLICE_PARAMETER(f, 0)
 #define GPUSLICE_PARAMETERS_2(f) GPUSLICE_PARAMETERS_1(f), GPUSLICE_PARAMETER(f, 1)
 #define GPUSLICE_PARAMETERS_3(f) GPUSLICE_PARAMETERS_2(f), GPUSLICE_PARAMETER(f, 2)
@@ -26,6 +27,10 @@ std::tuple_element_t<N, std::tuple<Arguments...>> ArgumentOf(Result (*)(Argument
 #define GPUSLICE_PARAMETERS_10(f) GPUSLICE_PARAMETERS_9(f), GPUSLICE_PARAMETER(f, 9)
 #define GPUSLICE_PARAMETERS_11(f) GPUSLICE_PARAMETERS_10(f), GPUSLICE_PARAMETER(f, 10)
 
+// Continues a list of arguments, with none or more.
+#define GPUSLICE_AND(...) __VA_OPT__(, ) __VA_ARGS__
+
+#define GPUSLICE_ARGUMENTS_0
 #define GPUSLICE_ARGUMENTS_1 a0
 #define GPUSLICE_ARGUMENTS_2 GPUSLICE_ARGUMENTS_1, a1
 #define GPUSLICE_ARGUMENTS_3 GPUSLICE_ARGUMENTS_2, a2
