@@ -9,7 +9,7 @@ include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-set(parts gpu client sim tests/programs)
+set(parts gpu client sim tests/programs tests/shim)
 if(NOT GPUSLICE_POD_ONLY)
   list(APPEND parts common protos agent plugin cli)
   if(GPUSLICE_TESTS)

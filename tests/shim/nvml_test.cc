@@ -1,0 +1,76 @@
+// NVML shows the slice, and agrees with CUDA.
+
+#include "tests/shim/fixture.h"
+
+namespace gpuslice::shim_test {
+namespace {
+
+using NvmlTwin = InSlice;
+
+TEST_F(NvmlTwin, BothVersionsAgreeWithMemGetInfo) {
+  const CUdeviceptr address = Allocate(300_MiB);
+  const Mapping mapping(d, {Create(d, 200_MiB)}, 200_MiB);
+  EXPECT_TRUE(Charged(500_MiB));
+  nvmlMemory_t v1{};
+  nvmlMemory_v2_t v2{.version = nvmlMemory_v2};
+  EXPECT_OK(d.nvmlDeviceGetMemoryInfo(NvmlDevice(d), &v1));
+  EXPECT_OK(d.nvmlDeviceGetMemoryInfo_v2(NvmlDevice(d), &v2));
+  const std::vector<Bytes> expected = {Total(), Used(), Free()};
+  EXPECT_EQ((std::vector{Bytes(v1.total), Bytes(v1.used), Bytes(v1.free)}), expected);
+  EXPECT_EQ((std::vector{Bytes(v2.total), Bytes(v2.used), Bytes(v2.free)}), expected);
+  EXPECT_EQ(v2.reserved, 0);
+  EXPECT_OK(d.cuMemFree(address));
+}
+
+TEST_F(NvmlTwin, ListsTheSlicesGpus) {
+  int devices = 0;
+  unsigned count = 0;
+  EXPECT_OK(d.cuDeviceGetCount(&devices));
+  EXPECT_OK(d.nvmlDeviceGetCount(&count));
+  EXPECT_EQ(count, devices);
+  nvmlDevice_t device = nullptr;
+  for (unsigned i = 0; i < count; ++i) {
+    unsigned index = count;
+    EXPECT_OK(d.nvmlDeviceGetHandleByIndex(i, &device));
+    EXPECT_OK(d.nvmlDeviceGetIndex(device, &index));
+    EXPECT_EQ(index, i);
+  }
+  EXPECT_EQ(d.nvmlDeviceGetHandleByIndex(count, &device), NVML_ERROR_INVALID_ARGUMENT);
+}
+
+TEST_F(NvmlTwin, ListsTheSlicesProcessesWithTheirUse) {
+  Peer sibling(d, [](Driver& p, Channel& test) {
+    StartContext(p);
+    test.Signal();
+    test.Wait();
+    Allocate(512_MiB);
+    test.Signal();
+    test.Wait();
+  });
+  sibling.Wait();
+  const Bytes ours = ProcessMemory(d).value_or(0);
+  const Bytes theirs = ProcessMemory(d, sibling.pid()).value_or(0);
+  sibling.Signal();
+  sibling.Wait();
+  EXPECT_EQ(ProcessMemory(d), ours);
+  EXPECT_NEAR(ProcessMemory(d, sibling.pid()).value_or(0), theirs + 512_MiB, Tolerance());
+
+  unsigned count = 0;
+  EXPECT_EQ(d.nvmlDeviceGetComputeRunningProcesses(NvmlDevice(d), &count, nullptr),
+            NVML_ERROR_INSUFFICIENT_SIZE);
+  EXPECT_EQ(count, 2);
+  sibling.Signal();
+}
+
+TEST_F(NvmlTwin, BadArgumentsGetNvmlsAnswer) {
+  EXPECT_EQ(d.nvmlDeviceGetCount(nullptr), NVML_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(d.nvmlDeviceGetHandleByIndex(0, nullptr), NVML_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(d.nvmlDeviceGetMemoryInfo(NvmlDevice(d), nullptr), NVML_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(d.nvmlDeviceGetComputeRunningProcesses(NvmlDevice(d), nullptr, nullptr),
+            NVML_ERROR_INVALID_ARGUMENT);
+  nvmlMemory_v2_t unversioned{};
+  EXPECT_NE(d.nvmlDeviceGetMemoryInfo_v2(NvmlDevice(d), &unversioned), NVML_SUCCESS);
+}
+
+}  // namespace
+}  // namespace gpuslice::shim_test

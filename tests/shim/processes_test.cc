@@ -1,0 +1,184 @@
+// The processes of a slice share one budget, however they start, stop and end.
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+#include <set>
+
+#include "tests/shim/ways.h"
+
+namespace gpuslice::shim_test {
+namespace {
+
+using Processes = InSlice;
+
+// For each size that it is sent, until 0: allocates and frees that much, and sends the result.
+void TrySizes(Driver& p, Channel& test) {
+  StartContext(p);
+  test.Signal();
+  while (const auto size = test.Receive<Bytes>()) {
+    CUdeviceptr address = 0;
+    CUresult result = p.cuMemAlloc(&address, size);
+    if (result == CUDA_SUCCESS) result = p.cuMemFree(address);
+    test.Send(result);
+  }
+}
+
+class Sibling : public Peer {
+ public:
+  Sibling() : Peer(Shim(), TrySizes) { Wait(); }
+
+  CUresult Try(Bytes size) {
+    Send(size);
+    return Receive<CUresult>();
+  }
+  void End() { Send(Bytes{0}); }
+};
+
+// The sockets and memfds that this process has open, by the kernel's names for them.
+std::set<std::string> Connections() {
+  std::set<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    const std::string name = std::filesystem::read_symlink(entry, closed);
+    if (name.starts_with("socket:") || name.starts_with("/memfd:")) names.insert(name);
+  }
+  return names;
+}
+
+int StatusOf(pid_t child) {
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  return status;
+}
+
+TEST_F(Processes, TheSecondToWantSixtyPercentIsRefused) {
+  Sibling sibling;
+  const Bytes size = RoundDown(Total() * 6 / 10, kPage);
+  const CUdeviceptr ours = Allocate(size);
+  EXPECT_EQ(sibling.Try(size), CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_OK(d.cuMemFree(ours));
+  EXPECT_OK(sibling.Try(size));
+  sibling.End();
+}
+
+TEST_F(Processes, WhatOneFreesInAnyWayAnotherCanHaveAtOnce) {
+  Sibling sibling;
+  const Bytes size = RoundDown(Free() - Tolerance(), 256_MiB);
+  for (const Way& way : Ways()) {
+    if (way.why_only_simulated != nullptr && !Simulated()) continue;
+    const Holding holding = way.take(size);
+    ASSERT_OK(holding.result) << way.name;
+    holding.release();
+    EXPECT_OK(sibling.Try(size)) << way.name;
+  }
+  sibling.End();
+}
+
+TEST_F(Processes, AStoppedOneBlocksNobody) {
+  Sibling sibling;
+  const Bytes free = RoundDown(Free() - Tolerance(), kPage);
+  EXPECT_OK(sibling.Try(1_GiB));
+  int status = 0;
+  ASSERT_EQ(kill(sibling.pid(), SIGSTOP), 0);
+  ASSERT_EQ(waitpid(sibling.pid(), &status, WUNTRACED), sibling.pid());
+
+  EXPECT_OK(d.cuMemFree(Allocate(free - 1_GiB)));
+  // It can't give back what it has cached, so that is refused rather than waited for.
+  const Holding all = Ways()[0].take(free);
+  EXPECT_EQ(all.result, UsesArena() ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
+  if (all.result == CUDA_SUCCESS) all.release();
+
+  ASSERT_EQ(kill(sibling.pid(), SIGCONT), 0);
+  EXPECT_OK(sibling.Try(kPage));
+  EXPECT_TRUE(Eventually([] { return static_cast<bool>(FreeMemoryIsReal()); }));
+  sibling.End();
+}
+
+TEST_F(Processes, OneKilledInTheMiddleOfAllocatingLeavesNothing) {
+  const Bytes free = RoundDown(Free() - Tolerance(), kPage);
+  for (int rounds = 1; rounds <= 3; ++rounds) {
+    Peer victim(d, [](Driver& p, Channel& test) {
+      StartContext(p);
+      for (Bytes size = 512_MiB;; size = 512_MiB + (size + 34_MiB) % 512_MiB) {
+        const CUdeviceptr address = Allocate(size);
+        const Handle handle = Create(p, size);
+        test.Signal();
+        p.cuMemRelease(handle);
+        p.cuMemFree(address);
+      }
+    });
+    for (int i = 0; i < rounds * rounds; ++i) victim.Wait();
+    victim.Kill();
+    EXPECT_OK(d.cuMemFree(Allocate(free)));
+  }
+}
+
+TEST_F(Processes, ManyThatStartTogetherAreEachCharged) {
+  const Bytes count = std::min<Bytes>(Free() / (baseline + 64_MiB), 24);
+  std::list<Peer> peers;
+  for (int i = 0; i < count; ++i) peers.emplace_back(d, TrySizes);
+  for (Peer& peer : peers) peer.Wait();
+  Bytes contexts = 0;
+  for (const Peer& peer : peers) {
+    const Bytes own = ProcessMemory(d, peer.pid()).value_or(0);
+    EXPECT_GT(own, 0);
+    contexts += own;
+  }
+  EXPECT_TRUE(Charged(contexts));
+  for (Peer& peer : peers) peer.Send(Bytes{0});
+}
+
+TEST_F(Processes, AChildForkedBeforeInitHasItsOwnConnection) {
+  Peer(d, [](Driver& p, Channel&) {
+    const pid_t child = fork();
+    StartContext(p);
+    const Bytes before = ProcessMemory(p).value_or(0);
+    Allocate(child == 0 ? 512_MiB : 256_MiB);
+    EXPECT_NEAR(ProcessMemory(p).value_or(0) - before, child == 0 ? 512_MiB : 256_MiB, Tolerance());
+    if (child == 0) _exit(HasFailure() ? 1 : 0);
+    EXPECT_EQ(StatusOf(child), 0);
+  });
+}
+
+TEST_F(Processes, AChildForkedAfterInitNeitherUsesNorHoldsItsParentsConnection) {
+  Peer(d, [](Driver& p, Channel&) {
+    EXPECT_OK(BEHIND_SHIM(cuInit)(0));
+    const std::set<std::string> not_the_shims = Connections();
+    EXPECT_OK(p.cuInit(0));
+    std::vector<std::string> shims;
+    std::ranges::set_difference(Connections(), not_the_shims, std::back_inserter(shims));
+    EXPECT_FALSE(shims.empty());
+    StartContext(p);
+    EXPECT_OK(p.cuMemFree(Allocate(4_MiB)));
+
+    const pid_t child = fork();
+    if (child == 0) {
+      CUdeviceptr address = 0;
+      EXPECT_EQ(p.cuMemAlloc(&address, 4_MiB), CUDA_ERROR_NOT_INITIALIZED);
+      for (const std::string& name : shims) EXPECT_FALSE(Connections().contains(name)) << name;
+      _exit(HasFailure() ? 1 : 0);
+    }
+    EXPECT_EQ(StatusOf(child), 0);
+    EXPECT_TRUE(FreeMemoryIsReal());
+  });
+}
+
+TEST_F(Processes, ExecGivesEverythingBack) {
+  Peer peer(d, [](Driver& p, Channel& test) {
+    StartContext(p);
+    Allocate(1_GiB);
+    Create(p, 512_MiB);
+    test.Signal();
+    execlp("cat", "cat", nullptr);  // It reads the test's channel, and so lives as long.
+    ADD_FAILURE() << "there is no cat";
+  });
+  peer.Wait();
+  EXPECT_TRUE(Charged(0));
+  EXPECT_TRUE(FreeMemoryIsReal());
+}
+
+}  // namespace
+}  // namespace gpuslice::shim_test
