@@ -6,9 +6,8 @@ add_library(plugin_logic STATIC
 target_link_libraries(plugin_logic PUBLIC common agent_protos kubelet_protos
                                           nlohmann_json::nlohmann_json)
 
-add_executable(gpuslice-plugin main.cc agent.cc api_server.cc endpoint.cc health.cc kubelet.cc)
-target_link_libraries(gpuslice-plugin PRIVATE plugin_logic CLI11::CLI11 PkgConfig::curl
-                                              civetweb::civetweb)
+add_executable(gpuslice-plugin main.cc agent.cc api_server.cc endpoint.cc kubelet.cc)
+target_link_libraries(gpuslice-plugin PRIVATE plugin_logic http_server CLI11::CLI11 PkgConfig::curl)
 install(TARGETS gpuslice-plugin)
 
 # None of it is hot, and this halves the time to compile.

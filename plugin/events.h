@@ -22,7 +22,7 @@ struct Event {
   std::string message;
   bool warning = false;
 
-  auto operator<=>(const Event&) const = default;
+  auto operator<=>(const Event&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Thread-safe, and never blocks. A warning may be recorded again and again for as long as it holds.

@@ -17,7 +17,7 @@ struct ListedPod {
   std::string name;
   std::map<std::string, Tokens> containers;
 
-  auto operator<=>(const ListedPod&) const = default;
+  auto operator<=>(const ListedPod&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // What the kubelet can be asked. Thread-safe.

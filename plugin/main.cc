@@ -5,12 +5,12 @@
 
 #include "absl/time/clock.h"
 #include "common/daemon.h"
+#include "common/http_server.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "plugin/event_recorder.h"
 #include "plugin/event_relay.h"
-#include "plugin/health.h"
 #include "plugin/pod_cache.h"
 #include "plugin/preparer.h"
 #include "plugin/reconciler.h"
@@ -90,15 +90,15 @@ absl::Status Run(const Options& options) {
     posting.emplace(absl::Milliseconds(250),
                     [&](const std::stop_token& stop) { return events.Flush(stop); });
   }
-  std::unique_ptr<HealthServer> health;
+  std::unique_ptr<HttpServer> http;
   if (!options.health_address.empty()) {
-    auto ready = [&] {
-      if (!registrar->registered())
-        return absl::UnavailableError("not registered with the kubelet");
-      return in_step ? absl::OkStatus()
-                     : absl::UnavailableError("out of step with the agent or the kubelet");
+    auto ready = [&]() -> absl::StatusOr<std::string> {
+      if (!registrar->registered()) return absl::UnavailableError("not registered");
+      if (!in_step) return absl::UnavailableError("out of step with the agent or the kubelet");
+      return "ok";
     };
-    ASSIGN_OR_RETURN(health, HealthServer::Start(options.health_address, ready));
+    const HttpServer::Pages pages = {{"/healthz", [] { return "ok"; }}, {"/readyz", ready}};
+    ASSIGN_OR_RETURN(http, HttpServer::Start(options.health_address, pages));
   }
 
   spdlog::info("{} {} offers {}{}", kProgram, Version(), ResourceName(options.domain),

@@ -12,7 +12,8 @@ constexpr absl::Duration kRetryInterval = absl::Seconds(10);
 
 // After a reboot a slice is made anew under its old id, and what was saved no longer holds.
 bool IsAsMade(const v1::Slice& slice) {
-  return slice.resizes() == 0 && slice.spec().max_bytes() == 0;
+  return slice.resizes() == 0 && slice.bytes() == slice.spec().bytes() &&
+         slice.spec().max_bytes() == 0;
 }
 
 }  // namespace
