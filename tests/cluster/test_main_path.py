@@ -1,0 +1,83 @@
+"""From `helm install` to pods with slices, and back."""
+
+from cluster import total
+from kube_sandbox import GIB, eventually
+
+
+def test_the_node_offers_each_whole_gib(cluster):
+    gpus = cluster.status()["gpus"]
+    assert len(gpus) == 2
+    assert cluster.allocatable() == sum(int(gpu["capacity_bytes"]) // GIB for gpu in gpus)
+    assert 150 < cluster.allocatable() <= 160
+    cluster.kubectl("rollout", "status", "-n", "gpuslice", "daemonset/gpuslice", "--timeout=60s")
+
+
+def test_two_pods_have_their_own_sizes_and_limits(cluster):
+    small = cluster.tenant("small", 4)
+    large = cluster.tenant("large", 10, "alloc kept 64", "fill kept 7")
+    assert total(small.running().ask("info")) == 4 * GIB
+    assert total(large.running().ask("info")) == 10 * GIB
+    assert total(large.ask("nvml")) == 10 * GIB
+
+    assert small.ask("alloc a 3072") == "ok"
+    assert small.ask("alloc b 1024") == "CUDA_ERROR_OUT_OF_MEMORY"
+    assert large.ask("alloc a 8192") == "ok"
+    assert large.ask("check kept 7") == "ok"
+    assert small.ask("free a") == "ok"
+    assert small.ask("alloc b 1024") == "ok"
+
+    def by_pod(metric):
+        series = cluster.metric(metric)
+        return {(x["namespace"], x["pod"], x["container"]): value for x, value in series}
+
+    assert by_pod("gpuslice_slice_size_bytes") == {
+        ("default", "small", "main"): 4 * GIB,
+        ("default", "large", "main"): 10 * GIB,
+    }
+    eventually(
+        lambda: by_pod("gpuslice_slice_used_bytes")["default", "large", "main"] > 8 * GIB,
+        "the metrics to show what is used",
+    )
+
+
+def test_a_pod_too_big_for_the_node_stays_pending(cluster):
+    pod = cluster.tenant("huge", cluster.offered + 1)
+    pod.event("FailedScheduling", "Insufficient gpuslice.io/memory-gib")
+    assert pod.status()["phase"] == "Pending"
+
+
+def test_a_deleted_pods_memory_returns(cluster):
+    whole_gpu = cluster.offered // 2
+    first, second = (cluster.tenant(name, whole_gpu, "alloc a 65536") for name in ("one", "two"))
+    first.running(), second.running()
+    third = cluster.tenant("three", whole_gpu)
+    third.event("FailedScheduling")
+
+    first.delete()
+    assert third.running().ask("alloc a 65536") == "ok"
+    assert set(cluster.sizes()) == {"default/two/main", "default/three/main"}
+
+    cluster.clear()
+    assert [value for _, value in cluster.metric("gpuslice_gpu_reserved_bytes")] == [0, 0]
+    eventually(lambda: not cluster.sandbox.run("ls", "/run/cdi"), "the CDI specs to go")
+
+
+def test_a_pod_that_fits_no_gpu_is_told_why_and_can_be_split(cluster):
+    pod = cluster.tenant("wide", 100)
+    assert "100 GiB" in pod.event("SliceImpossible")
+    assert pod.status()["phase"] == "Pending"
+
+    pod.annotate("gpuslice.io/gpus=2")
+    assert pod.running().ask("devices") == "2"
+    assert total(pod.ask("info")) == 50 * GIB
+
+
+def test_a_pod_whose_memory_is_split_across_gpus_waits(cluster):
+    first, second = (cluster.tenant(name, 50) for name in ("one", "two"))
+    first.running(), second.running()
+    third = cluster.tenant("three", 50)
+    assert "50 GiB" in third.event("WaitingForMemory")
+    assert third.status()["phase"] == "Pending"
+
+    first.delete()
+    assert total(third.running().ask("info")) == 50 * GIB

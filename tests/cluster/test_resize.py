@@ -1,0 +1,52 @@
+"""Resizing running pods by annotation."""
+
+from cluster import container, total
+from kube_sandbox import GIB, eventually
+
+TARGET = "gpuslice.io/target-memory"
+
+
+def test_an_annotation_resizes_a_running_pod_and_allocatable_follows(cluster):
+    pod = cluster.tenant("elastic", 4, "alloc kept 64", "fill kept 7").running()
+    assert pod.ask("alloc a 6144") == "CUDA_ERROR_OUT_OF_MEMORY"
+
+    pod.annotate(f"{TARGET}=8Gi")
+    assert "8 GiB" in pod.event("Resized")
+    assert total(pod.ask("info")) == 8 * GIB
+    assert pod.ask("alloc a 6144") == "ok"
+    eventually(lambda: cluster.allocatable() == cluster.offered - 4, "4 GiB to be withdrawn")
+
+    pod.annotate(f"{TARGET}=5Gi")
+    pod.event("ResizeRefused")
+    assert total(pod.ask("info")) == 8 * GIB
+
+    assert pod.ask("free a") == "ok"
+    pod.annotate(f"{TARGET}-")
+    eventually(lambda: total(pod.ask("info")) == 4 * GIB, "the slice to shrink")
+    eventually(lambda: cluster.allocatable() == cluster.offered, "the 4 GiB to return")
+    assert pod.ask("check kept 7") == "ok"
+
+
+def test_a_bad_annotation_gets_an_event_and_changes_nothing(cluster):
+    pod = cluster.tenant("typo", 4).running()
+    for annotation, message in [
+        (f"{TARGET}=6", "did you mean 6Gi?"),
+        (f"{TARGET}=9Gi", "may grow to 8 GiB"),
+        ("gpuslice.io/target_memory=6Gi", f"did you mean {TARGET}?"),
+    ]:
+        pod.annotate(annotation)
+        pod.event("InvalidAnnotation", message)
+        assert cluster.sizes() == {"default/typo/main": 4 * GIB}
+
+
+def test_annotations_address_containers_and_hold_from_the_start(cluster):
+    annotations = {TARGET: "Sized = 6 gb\r\n", "gpuslice.io/max-memory": "grows=8Gi"}
+    pod = cluster.create(
+        "pair", container("sized", 4, "info"), container("grows", 4), annotations=annotations
+    ).running()
+    assert total(eventually(lambda: pod.logs("sized"), "the first answer")[0]) == 6 * GIB
+    assert pod.ask("alloc a 6144", "grows") == "ok"
+    assert pod.ask("alloc b 2048", "grows") == "CUDA_ERROR_OUT_OF_MEMORY"
+
+    cluster.clear()
+    eventually(lambda: cluster.allocatable() == cluster.offered, "the growth to return")
