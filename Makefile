@@ -1,0 +1,46 @@
+# Each target installs what it needs on Debian 12. See README.md.
+BUILD ?= build
+PYTHON ?= /usr/bin/python3
+# The real-GPU tests use the Python that has PyTorch, JAX, CuPy and pytest.
+GPU_PYTHON ?= python3
+export GPUSLICE_BUILD_DIR := $(BUILD)
+
+.PHONY: build demo test lint test-gpu bench format clean
+.NOTPARALLEL:
+
+build:
+	@scripts/install-deps build
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
+	@cmake --build $(BUILD) $(if $(TARGETS),--target $(TARGETS))
+
+demo: TARGETS = gpuslice_cli tenant
+demo: build
+	@scripts/demo $(BUILD)
+
+test: build
+	@scripts/install-deps test
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j2 --progress
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+	scripts/test-sanitized
+	scripts/fuzz
+
+lint: build
+	@scripts/install-deps lint
+	scripts/lint $(BUILD)
+
+test-gpu: build
+	@test -e /dev/nvidiactl || { echo "test-gpu needs an NVIDIA GPU; 'make test' doesn't" >&2; exit 1; }
+	$(GPU_PYTHON) -m pytest tests/gpu -s $(PYTEST_FLAGS)
+
+bench: build
+	nvcc -O2 -arch=native bench/malloc.cu -o $(BUILD)/malloc-bench
+	$(BUILD)/malloc-bench
+	$(BUILD)/bin/gpuslice run --memory 4Gi -- $(BUILD)/malloc-bench
+
+format:
+	@scripts/install-deps lint
+	git ls-files -co --exclude-standard '*.c' '*.cc' '*.cu' '*.h' '*.hpp' | xargs clang-format -i
+	.deps/lint/bin/ruff format -q
+
+clean:
+	rm -rf build build-*
