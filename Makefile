@@ -34,8 +34,7 @@ test-gpu: build
 
 bench: build
 	nvcc -O2 -arch=native bench/malloc.cu -o $(BUILD)/malloc-bench
-	$(BUILD)/malloc-bench
-	$(BUILD)/bin/gpuslice run --memory 4Gi -- $(BUILD)/malloc-bench
+	$(GPU_PYTHON) bench/compare.py $(BUILD) $(BUILD)/malloc-bench
 
 format:
 	@scripts/install-deps lint

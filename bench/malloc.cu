@@ -32,7 +32,7 @@ double Microseconds(int calls, Call call) {
 
 int main() {
   for (size_t kib : {4, 2 << 10, 64 << 10, 1 << 20}) {
-    const double pair = Microseconds(50, [&] {
+    const double pair = Microseconds(20, [&] {
       void* block = nullptr;
       cudaMalloc(&block, kib << 10);
       cudaFree(block);
