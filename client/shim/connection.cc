@@ -56,9 +56,11 @@ std::unique_ptr<Connection> Connection::Open(std::string directory) {
   self->gauges_ = static_cast<wire::Gauges*>(gauges);
   std::unique_lock lock(self->mutex_);
   if (self->AwaitAgent(lock)) return self;
-  munmap(gauges, sizeof(wire::Gauges));
-  lock.unlock();
   return nullptr;
+}
+
+Connection::~Connection() {
+  if (gauges_ != nullptr) munmap(gauges_, sizeof(wire::Gauges));
 }
 
 bool Connection::AwaitAgent(std::unique_lock<std::mutex>& lock) {

@@ -27,6 +27,8 @@ class Connection {
   // Waits for the agent. Returns null, having said why, if there is no slice.
   static std::unique_ptr<Connection> Open(std::string directory);
 
+  ~Connection();
+
   const std::vector<std::string>& gpu_uuids() const { return gpu_uuids_; }
   bool arena() const { return arena_; }
   uint64_t token() const { return token_; }

@@ -38,9 +38,7 @@ void* Substitute(void* function) {
 }
 
 CUresult Init(decltype(&cuInit) real, unsigned flags) {
-  CUresult result = real(flags);
-  if (result == CUDA_SUCCESS && Runtime::Get(result) != nullptr) return CUDA_SUCCESS;
-  return result;
+  return Runtime::Init([&] { return real(flags); });
 }
 
 // The driver knows which version of a function the caller means, so ask it and then substitute.

@@ -1,26 +1,12 @@
 #include "client/shim/runtime.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <csignal>
-#include <cstdlib>
 #include <thread>
 
 #include "client/shim/slice_dir.h"
 #include "common/layout.h"
 
 namespace gpuslice::shim {
-namespace {
-
-// CUDA can't be used in the child of a process that has initialised it.
-std::atomic<bool> forked = false;
-std::atomic<bool> exiting = false;
-std::atomic<Connection*> connection_at_fork = nullptr;
-
-}  // namespace
-
-std::atomic<Runtime*> Runtime::instance = nullptr;
 
 const Driver& RealDriver() {
   static const Driver* const driver = [] {
@@ -56,53 +42,7 @@ Runtime::Runtime(std::unique_ptr<Connection> opened)
   }
 }
 
-Runtime* Runtime::Start(CUresult& why) {
-  int count = 0;
-  why = forked ? CUDA_ERROR_NOT_INITIALIZED : RealDriver().cuDeviceGetCount(&count);
-  if (why != CUDA_SUCCESS) return nullptr;
-
-  static std::once_flag once;
-  std::call_once(once, [] {
-    pthread_atfork(
-        [] {
-          if (Connection* open = connection_at_fork) open->BeforeFork();
-        },
-        [] {
-          if (Connection* open = connection_at_fork) open->AfterFork(false);
-        },
-        [] {
-          forked = true;
-          instance = nullptr;
-          if (Connection* open = connection_at_fork.exchange(nullptr)) open->AfterFork(true);
-        });
-    std::unique_ptr<Connection> opened = Connection::Open(FindSliceDir());
-    if (opened == nullptr) return;
-    connection_at_fork = opened.get();
-    auto* runtime = new Runtime(std::move(opened));
-    std::atexit([] { exiting = true; });
-
-    // The program's signals are for its own threads.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    auto attend = [](void* self) -> void* {
-      static_cast<Runtime*>(self)->Attend();
-      return nullptr;
-    };
-    if (pthread_create(&thread, nullptr, attend, runtime) == 0) {
-      pthread_setname_np(thread, "gpuslice");
-      pthread_detach(thread);
-    }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    instance = runtime;
-  });
-  why = CUDA_ERROR_NO_DEVICE;
-  return instance;
-}
-
-void Runtime::Attend() {
+void Runtime::Attend(const std::atomic<bool>& exiting) {
   while (true) {
     try {
       const bool recalled = connection->AwaitRecall(std::chrono::milliseconds(100));

@@ -38,6 +38,10 @@ struct Runtime {
     bool uploaded;  // Whether the driver has that memory now.
   };
 
+  // Runs `init`, the driver's cuInit. The first to succeed is lent its memory, and starts the
+  // runtime.
+  static CUresult Init(const Lender::Call& init);
+
   // Returns the runtime, starting it once the driver is initialised. If there is none, `why` is
   // the error to give the program.
   static Runtime* Get(CUresult& why) {
@@ -83,10 +87,11 @@ struct Runtime {
  private:
   explicit Runtime(std::unique_ptr<Connection> opened);
   static Runtime* Start(CUresult& why);
+  static CUresult StartWith(const Lender::Call& init);
   void ReleaseCaches(size_t gpu);
   void Refresh();
   // The background thread: answers recalls, and notices memory that was freed with no call.
-  void Attend();
+  void Attend(const std::atomic<bool>& exiting);
 
   static std::atomic<Runtime*> instance;
 };

@@ -75,6 +75,24 @@ TEST_F(Contexts, ThePrimaryOneFreesItsMemoryAtResetAndAtItsLastRelease) {
   });
 }
 
+TEST_F(Contexts, AProcessWithoutOneIsChargedForInitOnce) {
+  Peer(d, [](Driver& p, Channel&) {
+    EXPECT_OK(p.nvmlInit());
+    nvmlDevice_t device = nullptr;
+    EXPECT_OK(p.nvmlDeviceGetHandleByIndex(0, &device));
+    auto used = [&] {
+      nvmlMemory_t memory{};
+      EXPECT_OK(p.nvmlDeviceGetMemoryInfo(device, &memory));
+      return static_cast<Bytes>(memory.used);
+    };
+    const Bytes before = used();
+    EXPECT_EQ(p.cuInit(1), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(used(), before);
+    for (int i = 0; i < 2; ++i) EXPECT_OK(p.cuInit(0));
+    EXPECT_EQ(used(), before + 4_MiB);
+  });
+}
+
 TEST_F(Contexts, WithoutOneCallsGetTheDriversAnswer) {
   Peer(d, [](Driver& p, Channel&) {
     CUdeviceptr address = 0;
