@@ -74,8 +74,11 @@ void Card::StopHolding() {
 
 void Card::RefillLocked() {
   if (!holding_) return;
+  const Bytes lack = capacity_ - reserved_ - pool_.bytes();
+  // A slice that couldn't split a chunk of the pool took headroom instead.
+  if (lack < 0) carver_.Release(pool_, -lack);
   // What isn't free yet is tried again at the next call.
-  carver_.Fill(pool_, capacity_ - reserved_ - pool_.bytes(), headroom_).IgnoreError();
+  carver_.Fill(pool_, lack, headroom_).IgnoreError();
   pooled_ = pool_.bytes();
 }
 

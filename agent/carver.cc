@@ -20,15 +20,22 @@ Bytes SmallChange(Bytes whole, Bytes piece) {
 
 }  // namespace
 
-Bytes Carver::Spare() const {
+std::optional<Bytes> Carver::Spare() const {
   const Bytes open_before = open_loans_;
-  const Bytes free = device_.FreeMemory().value_or(0);
-  return free - std::max(open_before, open_loans_.load());
+  const std::optional<Bytes> free = device_.FreeMemory();
+  if (!free) return std::nullopt;
+  return *free - std::max(open_before, open_loans_.load());
 }
 
 absl::Status Carver::Fill(Stock& stock, Bytes amount, Bytes keep) {
   while (amount >= kPage) {
-    const Bytes size = RoundDown(std::min({amount, kChunkSize, Spare() - keep}), kPage);
+    absl::MutexLock lock(&mutex_);
+    const std::optional<Bytes> spare = Spare();
+    if (!spare) {
+      return absl::InternalError(
+          absl::StrCat(device_.info().uuid, " doesn't answer NVML; check nvidia-smi"));
+    }
+    const Bytes size = RoundDown(std::min({amount, kChunkSize, *spare - keep}), kPage);
     if (size <= 0) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the memory of ", device_.info().uuid,
@@ -42,7 +49,8 @@ absl::Status Carver::Fill(Stock& stock, Bytes amount, Bytes keep) {
 }
 
 bool Carver::CarveAll(Stock& stock, std::initializer_list<Bytes> sizes) {
-  if (Spare() < std::accumulate(sizes.begin(), sizes.end(), Bytes{0})) return false;
+  absl::MutexLock lock(&mutex_);
+  if (Spare().value_or(0) < std::accumulate(sizes.begin(), sizes.end(), Bytes{0})) return false;
   Stock made;
   for (Bytes size : sizes) {
     if (size == 0) continue;
@@ -94,6 +102,7 @@ void Carver::Release(Stock& stock, Bytes amount) {
   const Bytes change = SmallChange(whole->size, piece);
   if (CarveAll(stock, {change, rest - change})) return;
   // The one case in which memory that isn't lent is unowned, for the length of one driver call.
+  absl::MutexLock lock(&mutex_);
   whole.reset();
   if (absl::StatusOr<Chunk> chunk = device_.Carve(rest); chunk.ok()) stock.Add(*std::move(chunk));
 }

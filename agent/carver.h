@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "agent/device.h"
 #include "agent/stock.h"
 
@@ -37,7 +39,8 @@ class Carver {
   void Merge(Stock& stock);
 
  private:
-  Bytes Spare() const;
+  // Returns nullopt while NVML fails.
+  std::optional<Bytes> Spare() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Removes chunks that add up to at most `amount`.
   static Stock TakeWhole(Stock& stock, Bytes amount);
   // Adds a chunk of each of `sizes` to `stock`, or none.
@@ -45,6 +48,9 @@ class Carver {
 
   const Device& device_;
   std::atomic<Bytes> open_loans_ = 0;
+  // Held from measuring spare memory to carving it, for at most one chunk's worth. Two threads
+  // would otherwise count on the same bytes, and the second get those of a loan.
+  absl::Mutex mutex_;
 };
 
 }  // namespace gpuslice

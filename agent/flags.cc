@@ -80,7 +80,9 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
       ->capture_default_str();
   app.add_option("--imex-channels", channels, "Give out only these IMEX channels")
       ->type_name("FIRST-LAST");
-  app.add_flag("--exit-when-idle", flags.exit_when_idle)->group("");  // For `gpuslice run`.
+  // These two are for `gpuslice run`.
+  app.add_flag("--exit-when-idle", flags.exit_when_idle)->group("");
+  app.add_flag("--remove-state-dir", flags.remove_state_dir)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& done) {

@@ -15,6 +15,7 @@ struct AgentFlags {
   std::string simulate;
   std::string metrics_address;
   bool exit_when_idle = false;
+  bool remove_state_dir = false;
 };
 
 // Returns nullopt after printing the help or the version.

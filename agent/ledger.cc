@@ -42,6 +42,7 @@ absl::StatusOr<v1::Ledger> DecodeLedger(const std::string& bytes) {
   }
   for (const v1::Ledger::Slice& slice : ledger.slices()) {
     if (!CompleteSpec(slice.spec()).ok() || slice.gpu_uuids().empty() ||
+        slice.gpu_uuids_size() != static_cast<int>(slice.spec().gpu_count()) ||
         !CheckSize(slice.bytes(), slice.gpu_uuids_size()).ok()) {
       return damaged;
     }

@@ -121,6 +121,7 @@ absl::Status Run(int argc, char** argv) {
     for (const char* name : {layout::kLedger, layout::kSlicesDir})
       fs::remove(state_dir / name, ignored);
     if (flags->hardware.simulator_dir) fs::remove_all(*flags->hardware.simulator_dir, ignored);
+    if (flags->remove_state_dir) fs::remove(state_dir, ignored);
   }
   return absl::OkStatus();
 }

@@ -52,8 +52,7 @@ void AddGpu(const v1::Gpu& gpu, Families& out) {
 void AddSlice(const v1::Slice& slice, Families& out) {
   const v1::Tenant& tenant = slice.spec().tenant();
   // An ending slice's name may be in use again.
-  const std::string name =
-      slice.spec().name() + (slice.ending() ? "~" + slice.spec().id().substr(0, 6) : "");
+  const std::string name = slice.spec().name() + (slice.ending() ? "~" + slice.spec().id() : "");
   const Labels labels = {{"slice", name},
                          {"namespace", tenant.namespace_()},
                          {"pod", tenant.pod()},

@@ -75,21 +75,25 @@ absl::Status Node::Restore() {
   if (!written.ok()) spdlog::error("{}", Message(written));
 
   for (const v1::Ledger::Slice& record : saved.slices()) {
+    auto find = [&](const std::string& uuid) {
+      return std::ranges::find(cards_, uuid, &Card::uuid);
+    };
+    // Checked first: a share that ends now would let the pool take the later slices' memory.
+    if (std::any_of(record.gpu_uuids().begin(), record.gpu_uuids().end(),
+                    [&](const std::string& uuid) { return find(uuid) == cards_.end(); })) {
+      events_.Publish({record.spec().id(), "SliceEnded", "one of its GPUs is gone", true});
+      ledger_->RemoveSlice(record.spec().id()).IgnoreError();
+      continue;
+    }
     const Bytes each = PerGpu(record.bytes(), record.gpu_uuids_size());
     const Bytes sold = PerGpu(record.spec().bytes(), record.gpu_uuids_size());
     std::vector<std::unique_ptr<Share>> shares;
     for (const std::string& uuid : record.gpu_uuids()) {
-      const auto card = std::ranges::find(cards_, uuid, &Card::uuid);
-      if (card == cards_.end()) break;
-      (*card)->Restore(each, sold);
-      shares.push_back(std::make_unique<Share>(**card, each, sold, Stock()));
+      Card& card = **find(uuid);
+      card.Restore(each, sold);
+      shares.push_back(std::make_unique<Share>(card, each, sold, Stock()));
     }
-    if (std::ssize(shares) == record.gpu_uuids_size()) {
-      Add(MakeEntry(record, std::move(shares)));
-      continue;
-    }
-    events_.Publish({record.spec().id(), "SliceEnded", "one of its GPUs is gone", true});
-    ledger_->RemoveSlice(record.spec().id()).IgnoreError();
+    Add(MakeEntry(record, std::move(shares)));
   }
 
   std::error_code ignored;
@@ -324,8 +328,7 @@ void Node::Watch() {
   const Entries entries = Snapshot();
   std::vector<Watchdog::Tenant> tenants;
   tenants.reserve(entries.size());
-  for (const auto& entry : entries)
-    tenants.push_back({entry->slice.get(), entry->record.spec().owner_pid()});
+  for (const auto& entry : entries) tenants.push_back({entry->slice.get(), OwnerOf(entry->record)});
   for (const auto& card : cards_) watchdog_.Check(*card, tenants);
 }
 
@@ -333,8 +336,10 @@ void Node::Tidy() {
   for (const auto& entry : Snapshot()) {
     const bool orphaned =
         entry->record.spec().owner_pid() != 0 && !host_.Alive(OwnerOf(entry->record));
-    if (entry->ending || orphaned)
-      ReleaseSlice(entry->slice->id()).status().IgnoreError();  // Tried again.
+    if (!entry->ending && !orphaned) continue;
+    absl::MutexLock lock(&change_mutex_);
+    // By now a new slice may have its id. A failure is tried again in the next round.
+    if (Find(entry->slice->id()) == entry) Release(entry).status().IgnoreError();
   }
   for (const auto& card : cards_) card->RefillPool();
 }

@@ -40,9 +40,10 @@ void Share::CollectReturns() {
 }
 
 void Share::PublishOpenLoans(Time now) {
-  const Bytes opening = Sum([&](const Account& account) {
+  const Bytes stated = Sum([&](const Account& account) {
     return now - account.opened_at < kLoanPatience ? account.loans.open : 0;
   });
+  const Bytes opening = std::min(stated, size_);  // Every slice on the card waits for this much.
   card_.carver().AddOpenLoans(opening - std::exchange(opening_, opening));
 }
 

@@ -78,10 +78,11 @@ bool Slice::Reap() {
 
 // A connection closes before the driver has stopped its process's kernels, so the chunks are only
 // taken back once the process is gone, or lives on without the GPU, as after exec.
-bool Slice::ReapLocked(bool check_connected) {
+bool Slice::ReapLocked(bool check_connected, pid_t asking) {
   bool leaving = false;
   std::vector<pid_t> ended;
   for (const auto& [pid, process] : processes_) {
+    if (pid == asking) continue;
     if (process.session != 0) {
       if (check_connected && pid > 0 && !host_.Alive(process.id)) ended.push_back(pid);
       continue;
@@ -169,6 +170,12 @@ bool Slice::GrowOnDemand(Bytes shortfall) {
   if (!grown.ok() && least < step) grown = grow(least);
   if (!grown.ok()) RefuseResize(absl::StrCat("cannot grow on demand: ", grown.message()));
   return grown.ok();
+}
+
+// Grows by `excess` and the slack, or to the ceiling if that leaves at most `tolerated` uncovered.
+bool Slice::GrowToCover(const Share& share, Bytes excess, Bytes tolerated) {
+  const Bytes amount = std::min(excess + share.Slack(), Growable());
+  return amount > 0 && excess - amount <= tolerated && GrowOnDemand(amount);
 }
 
 absl::Status Slice::Resize(std::optional<Bytes> bytes, std::optional<Bytes> max_bytes,

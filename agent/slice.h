@@ -141,13 +141,15 @@ class Slice {
 
   // slice.cc
   void Forget(pid_t pid) GPUSLICE_LOCKED;
-  bool ReapLocked(bool check_connected) GPUSLICE_LOCKED;
+  // Never forgets the process `asking`, whose request refers to it.
+  bool ReapLocked(bool check_connected, pid_t asking = 0) GPUSLICE_LOCKED;
   void BalanceAll() GPUSLICE_LOCKED;
   void ReadGauges() GPUSLICE_LOCKED;
   Bytes ComingBack(Share& share) GPUSLICE_LOCKED;
   void Recall(Share& share) GPUSLICE_LOCKED;
   Bytes Growable() const GPUSLICE_LOCKED;
   bool GrowOnDemand(Bytes shortfall) GPUSLICE_LOCKED;
+  bool GrowToCover(const Share& share, Bytes excess, Bytes tolerated) GPUSLICE_LOCKED;
   absl::Status CheckShrink(Bytes each, bool last_try) GPUSLICE_LOCKED;
   absl::Status ApplySize(const SliceSize& size) GPUSLICE_LOCKED;
   void RefuseResize(const std::string& message) GPUSLICE_LOCKED;
@@ -157,7 +159,7 @@ class Slice {
   wire::Result Dispatch(Peer& peer, wire::Message& message, Reply& reply) GPUSLICE_LOCKED;
   wire::Result Hello(Peer& peer, wire::Message& message, Reply& reply) GPUSLICE_LOCKED;
   wire::Result Query(const wire::Head& head, wire::Message& answer) GPUSLICE_LOCKED;
-  wire::Result MakeRoom(Share& share, Bytes amount, uint32_t flags) GPUSLICE_LOCKED;
+  wire::Result MakeRoom(Request& request, Bytes amount, uint32_t flags) GPUSLICE_LOCKED;
   wire::Result Take(Request& request, Bytes amount) GPUSLICE_LOCKED;
   wire::Result Return(Request& request) GPUSLICE_LOCKED;
   wire::Result Claim(Request& request) GPUSLICE_LOCKED;
@@ -165,6 +167,7 @@ class Slice {
   wire::Result Settle(Request& request) GPUSLICE_LOCKED;
   wire::Result Export(Request& request) GPUSLICE_LOCKED;
   wire::Result CreateNamed(Request& request) GPUSLICE_LOCKED;
+  wire::Result OpenNamed(Request& request) GPUSLICE_LOCKED;
   wire::Result Attach(Request& request, SharedMemory memory) GPUSLICE_LOCKED;
 
   // slice_watch.cc

@@ -95,11 +95,8 @@ Result Slice::Dispatch(Peer& peer, wire::Message& message, Reply& reply) {
     }
     case Op::kCreateNamed:
       return CreateNamed(request);
-    case Op::kOpenNamed: {
-      SharedMemory memory;
-      const Result result = group.OpenNamed(message.text, memory);
-      return result == Result::kOk ? Attach(request, std::move(memory)) : result;
-    }
+    case Op::kOpenNamed:
+      return OpenNamed(request);
     case Op::kCommitNamed:
       return head.token == 0 ? Result::kInvalid : group.CommitNamed(message.text, head.token);
     case Op::kRemoveNamed: {
@@ -167,11 +164,12 @@ Result Slice::Query(const wire::Head& head, wire::Message& answer) {
   return Result::kOk;
 }
 
-// Returns kOk once `amount` is free in `share`.
-Result Slice::MakeRoom(Share& share, Bytes amount, uint32_t flags) {
+// Returns kOk once `amount` is free in the request's share.
+Result Slice::MakeRoom(Request& request, Bytes amount, uint32_t flags) {
+  Share& share = request.share;
   share.Balance(host_.Now());
   if (amount <= share.Free()) return Result::kOk;
-  ReapLocked(/*check_connected=*/true);
+  ReapLocked(/*check_connected=*/true, request.pid);
   Measure(share, 0);
   const Bytes shortfall = amount - share.Free();
   if (shortfall <= 0) return Result::kOk;
@@ -191,7 +189,7 @@ Result Slice::Take(Request& request, Bytes amount) {
   amount = RoundUp(amount, kPage);
   Share& share = request.share;
   const uint32_t flags = request.head.flags & ~wire::kUpTo;
-  if (const Result room = MakeRoom(share, amount + share.Slack(), flags); room != Result::kOk)
+  if (const Result room = MakeRoom(request, amount + share.Slack(), flags); room != Result::kOk)
     return room;
   if (share.Idle() < amount) {
     const bool wait = share.Recovering(host_.Now()) && (flags & wire::kLastTry) == 0;
@@ -240,13 +238,12 @@ Result Slice::Borrow(Request& request) {
   request.account().loans = request.head.loans;
 
   // Calls of unknown cost are what the slack is for.
-  const Result room = MakeRoom(share, amount + (up_to ? 0 : share.Slack()), request.head.flags);
+  const Result room = MakeRoom(request, amount + (up_to ? 0 : share.Slack()), request.head.flags);
   if (room != Result::kOk) {
-    amount = RoundDown(share.Free(), kPage);
-    if (room == Result::kRetry || !up_to || amount <= 0 ||
-        (request.head.flags & wire::kTrial) != 0) {
-      return room;
-    }
+    if (room == Result::kRetry || !up_to || (request.head.flags & wire::kTrial) != 0) return room;
+    if (Growable() > 0 && Growable() < amount - share.Free()) GrowOnDemand(Growable());
+    amount = std::min(amount, RoundDown(share.Free(), kPage));
+    if (amount <= 0) return room;
   }
   Account& account = request.account();
   account.loans.open += amount;
@@ -266,7 +263,7 @@ Result Slice::Settle(Request& request) {
     ReadGauges();
     Recall(share);
     const Bytes over = -share.Free() - share.Sum(&Account::cached);
-    if (over > 0 && !GrowOnDemand(over + share.Slack())) flags |= wire::kOverLimit;
+    if (over > 0 && !GrowToCover(share, over, 0)) flags |= wire::kOverLimit;
   }
   return Result::kOk;
 }
@@ -283,7 +280,8 @@ Result Slice::CreateNamed(Request& request) {
   if (name.empty() || name.size() > kMaxBufferName || request.head.token == 0)
     return Result::kInvalid;
   Group& group = *config_.group;
-  ReapLocked(/*check_connected=*/false);  // A writer that has just died may still have the name.
+  // A writer that has just died may still have the name.
+  ReapLocked(/*check_connected=*/true, request.pid);
   Result result = group.CanCreateNamed(name);
   if (result == Result::kOk) result = Take(request, request.head.bytes);
   if (result != Result::kOk) return result;
@@ -300,6 +298,16 @@ Result Slice::CreateNamed(Request& request) {
     request.account().leased -= taken;
   }
   return result;
+}
+
+Result Slice::OpenNamed(Request& request) {
+  SharedMemory memory;
+  Result result = config_.group->OpenNamed(request.message.text, memory);
+  if (result == Result::kNotCommitted) {
+    ReapLocked(/*check_connected=*/true, request.pid);  // Its writer may have just died.
+    result = config_.group->OpenNamed(request.message.text, memory);
+  }
+  return result == Result::kOk ? Attach(request, std::move(memory)) : result;
 }
 
 Result Slice::Attach(Request& request, SharedMemory memory) {

@@ -96,7 +96,7 @@ void Slice::Enforce(Share& share, Watch& watch) {
   if (over > 0) Recall(share);
   const Bytes live_over = over - share.Sum(&Account::cached);
   // A call with an open loan checks the limit itself, and is undone if it went over.
-  if (live_over <= 0 || GrowOnDemand(live_over + share.Slack()) || live_over <= kTolerance ||
+  if (live_over <= 0 || GrowToCover(share, live_over, kTolerance) || live_over <= kTolerance ||
       share.Opening() > 0) {
     watch.over_since.reset();
     watch.reported &= live_over > 0;

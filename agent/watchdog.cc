@@ -59,8 +59,10 @@ Slice* Watchdog::FindHome(pid_t pid, const Card& card, std::span<const Tenant> t
     return find([&](const Tenant& tenant) { return tenant.slice->id() == id; });
   }
   for (pid_t ancestor : host_.Lineage(pid)) {
-    if (Slice* home = find([&](const Tenant& tenant) { return tenant.owner_pid == ancestor; }))
-      return home;
+    auto owns = [&](const Tenant& tenant) {
+      return tenant.owner.pid == ancestor && host_.Alive(tenant.owner);
+    };
+    if (Slice* home = find(owns)) return home;
   }
   return nullptr;
 }

@@ -18,7 +18,7 @@ class Watchdog {
  public:
   struct Tenant {
     Slice* slice;
-    pid_t owner_pid;  // The process whose descendants are the slice's, or 0.
+    ProcessId owner;  // The process whose descendants are the slice's, if any.
   };
   struct Findings {
     Bytes unaccounted = 0;
