@@ -48,7 +48,8 @@ std::optional<fs::path> FindDriverLibrary(const fs::path& root, const std::strin
 }
 
 std::optional<fs::path> FindDriverProgram(const fs::path& root, const std::string& name) {
-  return Find(root, {"usr/bin", "bin", "usr/local/nvidia/bin", "usr/local/bin", "usr/sbin"}, name);
+  // Where the driver has a directory of its own, usr/bin may have only a script that leads there.
+  return Find(root, {"usr/local/nvidia/bin", "usr/bin", "bin", "usr/local/bin", "usr/sbin"}, name);
 }
 
 }  // namespace gpuslice
