@@ -20,13 +20,13 @@ LAYER_BYTES = 256 << 20
 LAYER_WIDTH = 8192
 
 
-def as_layers(buffer):
+def as_layers(buffer: gpuslice.NamedBuffer) -> list[torch.Tensor]:
     """Cuts the buffer into bfloat16 matrices, without a copy."""
     parts = buffer.tensor().split(LAYER_BYTES)
     return [part.view(torch.bfloat16).view(-1, LAYER_WIDTH) for part in parts]
 
 
-def load(name, size):
+def load(name: str, size: int) -> list[torch.Tensor]:
     buffer = gpuslice.NamedBuffer.create(name, size)
     layers = as_layers(buffer)
     for layer in layers:
@@ -35,14 +35,14 @@ def load(name, size):
     return layers
 
 
-def checksum(layers):
+def checksum(layers: list[torch.Tensor]) -> int:
     total = 0
     for layer in layers:
         total = (total * 31 + layer.view(torch.int64).sum().item()) % 2**64
     return total
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

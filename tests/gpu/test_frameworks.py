@@ -78,14 +78,15 @@ def start_all(agent, commands):
     }
 
 
+@pytest.fixture(scope="class")
+def running(commands, bare):
+    with Agent("--only-gpus", "0", "--on-demand") as agent:
+        programs = start_all(agent, commands)
+        yield agent, programs, reports_of(programs)
+
+
 class TestAtTheLimit:
     """The agent takes memory only for slices, so the card's free memory shows what one costs."""
-
-    @pytest.fixture(scope="class")
-    def running(self, commands, bare):
-        with Agent("--only-gpus", "0", "--on-demand") as agent:
-            programs = start_all(agent, commands)
-            yield agent, programs, reports_of(programs)
 
     @pytest.mark.parametrize("name", ERRORS)
     def test_framework(self, name, bare, running):
@@ -103,13 +104,15 @@ class TestAtTheLimit:
         eventually(lambda: agent.slice(name) is None, "its slice to end")
         eventually(lambda: card.free_bytes() - free_when_full > SIZE - MARGIN, "its memory", 10)
         over = card.free_bytes() - free_when_full - SIZE
-        unused = (reports[name]["pool"] or SIZE - bare[name]["context"]) - full["filled"]
+        pool = reports[name]["pool"]
+        unused = SIZE - bare[name]["context"] - (pool + full["beside"] if pool else full["filled"])
         print(
             f"\n{name} {reports[name]['version']}: context {bare[name]['context'] // MIB} MiB,"
-            f" pool {reports[name]['pool'] // MIB} MiB, over {over / MIB:.0f} MiB,"
+            f" filled {full['filled'] // MIB} MiB, over {over / MIB:.0f} MiB,"
             f" unused {unused / MIB:.0f} MiB"
         )
         assert ERRORS[name] in full["error"]
+        assert pool in (0, SIZE * 3 // 4) and full["filled"] > 0.9 * pool
         assert over <= MARGIN
         assert unused <= MARGIN
 

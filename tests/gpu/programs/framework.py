@@ -26,6 +26,17 @@ def fill(workload):
     return blocks, total, refusal
 
 
+def fill_with_the_driver():
+    """Returns how much a framework with a fixed pool has left for the process's other libraries."""
+    import raw_cuda
+
+    raw_cuda.make_context()
+    total = 0
+    while raw_cuda.alloc(2 * MIB) is not None:
+        total += 2 * MIB
+    return total
+
+
 def main():
     workload = workloads.by_name(sys.argv[1])
     result = workload.run()
@@ -40,6 +51,8 @@ def main():
         if verb == "fill":
             blocks, total, refusal = fill(workload)
             report = {"filled": total, "blocks": len(blocks), "error": refusal}
+            if pool:
+                report["beside"] = fill_with_the_driver()
         elif verb == "again":
             report = {"result": workload.run()}
         else:
