@@ -67,6 +67,7 @@ void MemGetInfo(size_t* free, size_t* total) {
 }
 
 void MemAlloc(CUdeviceptr* pointer, size_t size) {
+  if (pointer != nullptr) *pointer = 0;
   Context& context = BeginAllocation(pointer, size);
   const size_t taken = RoundUp(size, Block::kAlignment);
   const auto piece = TakeFromBlock(context, taken);

@@ -131,7 +131,6 @@ void GraphExecDestroy(CUgraphExec executable) {
 
 void DeviceGetGraphMemAttribute(CUdevice ordinal, CUgraphMem_attribute attribute, void* value) {
   const Device& device = GetDevice(ordinal);
-  CheckUnsafeCall();
   Require(attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT ||
               attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT,
           CUDA_ERROR_NOT_SUPPORTED);

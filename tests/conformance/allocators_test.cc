@@ -36,7 +36,7 @@ TEST_F(MemAlloc, SmallOnesSharePages) {
 TEST_F(MemAlloc, OddArguments) {
   CUdeviceptr pointer = 1;
   EXPECT_EQ(d.cuMemAlloc(&pointer, 0), CUDA_ERROR_INVALID_VALUE);
-  EXPECT_EQ(pointer, 1);
+  EXPECT_EQ(pointer, 0);
   EXPECT_OK(d.cuMemFree(0));
   EXPECT_OK(d.cuMemAlloc(&pointer, 4_MiB));
   EXPECT_EQ(d.cuMemFree(pointer + 512), CUDA_ERROR_INVALID_VALUE);

@@ -102,9 +102,9 @@ TEST_F(Capture, APoolQueryEndsIt) {
   });
 }
 
-TEST_F(Capture, AGraphMemoryQueryEndsIt) {
+TEST_F(Capture, SurvivesAGraphMemoryQuery) {
   cuuint64_t value = 0;
-  ExpectAllowed(false, kGlobal, [&] {
+  ExpectAllowed(true, kGlobal, [&] {
     return d.cuDeviceGetGraphMemAttribute(0, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &value);
   });
 }
