@@ -111,7 +111,7 @@ struct Entry {
 struct Gauges {
   struct {
     Bytes unused;  // In the process's chunks, and in no allocation.
-    Bytes cached;  // The part of that which it would return if asked.
+    Bytes cached;  // The most of that which it could return if asked.
   } gpus[kMaxGpus];
 };
 

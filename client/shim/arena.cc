@@ -26,7 +26,11 @@ void Arena::PutBlock(Range block) {
   in_use_ -= block.size;
 }
 
-void Arena::Publish() { connection_.SetGauges(gpu_, heap_.mapped() - in_use_, cached_); }
+void Arena::Publish() {
+  const Bytes unused = heap_.mapped() - in_use_;
+  // A cached block may be all that keeps the unused rest of its chunk.
+  connection_.SetGauges(gpu_, unused, cached_ > 0 ? unused : 0);
+}
 
 CUdeviceptr Arena::Place(Bytes size, CUcontext context) {
   const Bytes aligned = RoundUp(size, kAlignment);
