@@ -51,6 +51,16 @@ CUresult Grant::FetchFds(size_t first) {
   return CUDA_ERROR_OPERATING_SYSTEM;
 }
 
+CUresult Grant::ImportNext(const Driver& driver, MemHandle& memory) {
+  const UniqueFd fd = std::move(fds_.front());
+  fds_.erase(fds_.begin());
+  const CUresult result = memory.Import(driver, fd.get());
+  if (result == CUDA_SUCCESS || fds_.empty()) return result;
+  // The other fds may have taken the last that the process can open, and the driver needs one.
+  fds_.clear();
+  return memory.Import(driver, fd.get());
+}
+
 CUresult Grant::Map(const Driver& driver, CUdeviceptr address, std::span<const CUdevice> devices,
                     CUmemAccess_flags access, std::vector<Piece>& pieces) {
   std::vector<Piece> mapped;
@@ -60,11 +70,9 @@ CUresult Grant::Map(const Driver& driver, CUdeviceptr address, std::span<const C
     if (fds_.empty()) {
       if (const CUresult fetched = FetchFds(mapped.size()); fetched != CUDA_SUCCESS) return fetched;
     }
-    const UniqueFd fd = std::move(fds_.front());
-    fds_.erase(fds_.begin());
     Piece piece{.chunk = chunks_[mapped.size()]};
     MemHandle memory;
-    result = memory.Import(driver, fd.get());
+    result = ImportNext(driver, memory);
     if (result == CUDA_SUCCESS) result = piece.mapping.Map(driver, next, piece.chunk.bytes, memory);
     next += piece.chunk.bytes;
     mapped.push_back(std::move(piece));

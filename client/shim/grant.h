@@ -36,6 +36,7 @@ class Grant {
 
  private:
   CUresult FetchFds(size_t first);
+  CUresult ImportNext(const Driver& driver, MemHandle& memory);
 
   Connection& connection_;
   const size_t gpu_;
