@@ -37,6 +37,7 @@ template <typename Call>
 CUresult Allocate(Runtime& rt, CUdeviceptr* address, Bytes size, Call allocate) {
   CUcontext context = nullptr;
   size_t gpu = 0;
+  *address = 0;  // As the driver leaves it on failure.
   Arena* arena = CurrentArena(rt, context, gpu);
   // The driver's rounding shows in NVML, and is charged from there.
   if (arena == nullptr) return AllocateLent(rt, address, {.lent = size}, allocate);
