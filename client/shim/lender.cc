@@ -17,14 +17,16 @@ constexpr Bytes kFirstGuess = 64_MiB;
 CUresult Lender::Insist(size_t gpu, const std::function<CUresult(uint32_t)>& attempt) {
   CUresult result = attempt(wire::kTrial);
   if (result != kTryAgain && result != CUDA_ERROR_OUT_OF_MEMORY) return result;
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  // Only pauses count, since an attempt may wait for an absent agent for any time.
+  microseconds waited(0);
   for (microseconds pause(100);; pause = std::min(pause * 2, microseconds(5000))) {
     release_caches_(gpu);
-    const bool last = std::chrono::steady_clock::now() > deadline;
+    const bool last = waited > kPatience;
     result = attempt(last ? uint32_t{wire::kLastTry} : 0);
     if (result != kTryAgain) return result;
     if (last) return CUDA_ERROR_OUT_OF_MEMORY;
     std::this_thread::sleep_for(pause);
+    waited += pause;
   }
 }
 
