@@ -11,20 +11,21 @@ bool IsCapturing(const Runtime& rt, CUstream stream) {
                                status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
-// Returns whether `pool` takes GPU memory. Those that the program didn't create are default pools.
-bool Track(Runtime& rt, CUmemoryPool pool) {
-  if (rt.pools.Has(pool)) return true;
+// Returns the device whose default pool `pool` is, which may be outside the slice.
+std::optional<CUdevice> DefaultFor(const Runtime& rt, CUmemoryPool pool) {
   const RelaxedCapture relaxed(rt.driver);
-  for (size_t gpu = 0; gpu < rt.gpus.size(); ++gpu) {
+  int count = 0;
+  rt.driver.cuDeviceGetCount(&count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
     CUmemoryPool standard = nullptr;
-    if (rt.gpus[gpu].device &&
-        rt.driver.cuDeviceGetDefaultMemPool(&standard, *rt.gpus[gpu].device) == CUDA_SUCCESS &&
+    if (rt.driver.cuDeviceGet(&device, ordinal) == CUDA_SUCCESS &&
+        rt.driver.cuDeviceGetDefaultMemPool(&standard, device) == CUDA_SUCCESS &&
         standard == pool) {
-      rt.pools.Add(pool, gpu, /*managed=*/false);
-      return true;
+      return device;
     }
   }
-  return false;
+  return std::nullopt;
 }
 
 std::optional<CUmemoryPool> PoolOf(Runtime& rt, CUstream stream) {
@@ -70,7 +71,14 @@ CUresult AllocInStream(Runtime& rt, const CUdeviceptr* address, size_t size,
   // A captured allocation takes its memory when its graph is launched.
   if (address == nullptr || size == 0 || IsCapturing(rt, stream)) return allocate();
   if (!pool) pool = PoolOf(rt, stream);
-  if (!pool || !Track(rt, *pool)) return allocate();
+  if (!pool) return allocate();
+  if (!rt.pools.Has(*pool)) {
+    const std::optional<CUdevice> device = DefaultFor(rt, *pool);
+    if (!device) return allocate();  // It is on the host.
+    const std::optional<size_t> gpu = rt.GpuOf(*device);
+    if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
+    rt.pools.Add(*pool, *gpu, /*managed=*/false);
+  }
   return rt.pools.Allocate(*pool, Clamped(size), allocate, [&] {
     const RelaxedCapture relaxed(rt.driver);
     rt.driver.cuMemFreeAsync(*address, stream);
