@@ -47,7 +47,7 @@ gpuslice_test(range_set_test SOURCES range_set_test.cc LIBRARIES shim_support)
 add_library(shim_cuda SHARED
   arena.cc connection.cc grant.cc handle_allocations.cc handle_contexts.cc handle_graphs.cc
   handle_ipc.cc handle_objects.cc handle_pointers.cc handle_streams.cc handle_vmm.cc handles.cc
-  heap.cc hooks.cc lender.cc named_buffers.cc pools.cc runtime.cc startup.cc views.cc)
+  heap.cc hooks.cc lender.cc named_buffers.cc peers.cc pools.cc runtime.cc startup.cc views.cc)
 target_link_libraries(shim_cuda PRIVATE shim_support)
 target_compile_options(shim_cuda PRIVATE -fno-semantic-interposition)
 gpuslice_stand_in(shim_cuda cuda gpuslice-real-cuda ${CUDA_INCLUDE_DIR}/cuda.h cu

@@ -7,19 +7,18 @@ namespace {
 
 constexpr Bytes kContextGuess = 640_MiB;  // One takes 518 MiB on an H100.
 
-bool PrimaryIsActive(const Runtime& rt, CUdevice device) {
+// In doubt it hasn't: its memory must not be freed under the program.
+bool PrimaryHasEnded(const Runtime& rt, CUdevice device) {
   unsigned flags = 0;
   int active = 0;
   return rt.driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS &&
-         active != 0;
+         active == 0;
 }
 
-// The driver's peer access doesn't cover mapped chunks.
-CUresult SetArenaPeer(Runtime& rt, CUcontext peer, bool allowed) {
-  const std::optional<size_t> owner = rt.contexts.Get(peer);
-  const std::optional<size_t> reader = rt.CurrentGpu();
-  if (!owner || !reader || rt.gpus[*owner].arena == nullptr) return CUDA_SUCCESS;
-  return rt.gpus[*owner].arena->heap().SetPeer(*rt.gpus[*reader].device, allowed);
+CUcontext CurrentContext(const Runtime& rt) {
+  CUcontext context = nullptr;
+  rt.driver.cuCtxGetCurrent(&context);
+  return context;
 }
 
 }  // namespace
@@ -30,7 +29,7 @@ CUresult RetainPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRetain) real, CU
   if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
   const std::lock_guard lock(rt.context_mutex);
   CUcontext& primary = rt.gpus[*gpu].primary;
-  if (primary != nullptr && !PrimaryIsActive(rt, device))
+  if (primary != nullptr && PrimaryHasEnded(rt, device))
     rt.EndContext(std::exchange(primary, nullptr));
   if (primary != nullptr || context == nullptr) return real(context, device);
   const CUresult result = rt.lender.LendByGuess(
@@ -44,7 +43,7 @@ CUresult EndPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRelease) real, CUde
   const std::lock_guard lock(rt.context_mutex);
   const CUresult result = real(device);
   if (const std::optional<size_t> gpu = rt.GpuOf(device);
-      gpu && result == CUDA_SUCCESS && !PrimaryIsActive(rt, device)) {
+      gpu && result == CUDA_SUCCESS && PrimaryHasEnded(rt, device)) {
     rt.EndContext(std::exchange(rt.gpus[*gpu].primary, nullptr));
   }
   return result;
@@ -81,15 +80,20 @@ CUresult SetLimit(Runtime& rt, decltype(&cuCtxSetLimit) real, CUlimit limit, siz
 CUresult EnablePeer(Runtime& rt, decltype(&cuCtxEnablePeerAccess) real, CUcontext peer,
                     unsigned flags) {
   CUresult result = RetryIfFull(rt, real, peer, flags);
-  if (result != CUDA_SUCCESS) return result;
-  result = SetArenaPeer(rt, peer, true);
+  const std::optional<size_t> owner = rt.contexts.Get(peer);
+  const std::optional<size_t> reader = rt.CurrentGpu();
+  if (result != CUDA_SUCCESS || !owner || !reader) return result;
+  result = rt.peers.Add({CurrentContext(rt), peer, *reader, *owner});
   if (result != CUDA_SUCCESS) rt.driver.cuCtxDisablePeerAccess(peer);
   return result;
 }
 
 CUresult DisablePeer(Runtime& rt, decltype(&cuCtxDisablePeerAccess) real, CUcontext peer) {
   const CUresult result = real(peer);
-  return result == CUDA_SUCCESS ? SetArenaPeer(rt, peer, false) : result;
+  if (result != CUDA_SUCCESS) return result;
+  CUcontext reader = CurrentContext(rt);
+  return rt.peers.RemoveIf(
+      [&](const Peers::Link& link) { return link.reader == reader && link.owner == peer; });
 }
 
 CUresult TotalMem(Runtime& rt, decltype(&cuDeviceTotalMem_v2) real, size_t* total,

@@ -71,8 +71,8 @@ CUresult OpenIpcHandle(Runtime& rt, decltype(&cuIpcOpenMemHandle) real, CUdevice
   if (address == nullptr || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
     return CUDA_ERROR_INVALID_VALUE;
   CUcontext context = nullptr;
-  rt.driver.cuCtxGetCurrent(&context);
-  const std::optional<size_t> gpu = rt.CurrentGpu();
+  const bool known = rt.driver.cuCtxGetCurrent(&context) == CUDA_SUCCESS;
+  const std::optional<size_t> gpu = known ? rt.CurrentGpu() : std::nullopt;
   // The driver refuses a process its own handles in the same way.
   if (!gpu || handle.process == rt.connection->token()) return CUDA_ERROR_INVALID_CONTEXT;
   if (const CUdeviceptr open = rt.views.Reopen(handle.token, context)) {

@@ -27,6 +27,11 @@ Runtime::Runtime(std::unique_ptr<Connection> opened)
       views(driver, *connection),
       pools(driver, *connection, lender),
       handles(*connection),
+      peers([this](const Peers::Link& link, bool allowed) {
+        Arena* arena = gpus[link.owner_gpu].arena.get();
+        const std::optional<CUdevice> reader = gpus[link.reader_gpu].device;
+        return arena != nullptr && reader ? arena->heap().SetPeer(*reader, allowed) : CUDA_SUCCESS;
+      }),
       gpus(connection->gpu_uuids().size()) {
   int count = 0;
   driver.cuDeviceGetCount(&count);
@@ -147,6 +152,8 @@ CUresult Runtime::Query(size_t gpu, Bytes& size, Bytes& used) {
 void Runtime::EndContext(CUcontext context) {
   const std::optional<size_t> gpu = contexts.Take(context);
   if (!gpu) return;
+  peers.RemoveIf(
+      [&](const Peers::Link& link) { return link.reader == context || link.owner == context; });
   views.CloseAllOf(context);
   if (gpus[*gpu].arena != nullptr) gpus[*gpu].arena->FreeAllOf(context);
   wire::Loans freed{.contexts = 1};

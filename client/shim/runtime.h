@@ -11,6 +11,7 @@
 #include "client/shim/handles.h"
 #include "client/shim/lender.h"
 #include "client/shim/locked_map.h"
+#include "client/shim/peers.h"
 #include "client/shim/pools.h"
 #include "client/shim/views.h"
 
@@ -75,6 +76,7 @@ struct Runtime {
   Views views;
   Pools pools;
   Handles handles;
+  Peers peers;
   Captures captures;
   std::vector<Gpu> gpus;
 
