@@ -81,6 +81,7 @@ testing::AssertionResult UseSettlesAt(Bytes expected) {
 
 testing::AssertionResult FreeMemoryIsReal() {
   const Bytes size = RoundDown(Free(), kPage) - (Simulated() ? 0 : Tolerance());
+  if (size <= 0) return testing::AssertionSuccess();
   CUdeviceptr address = 0;
   CUresult result = Shim().cuMemAlloc(&address, size);
   if (result == CUDA_SUCCESS) result = Shim().cuMemFree(address);

@@ -10,6 +10,7 @@
 namespace gpuslice::shim_test {
 
 using namespace conformance;
+using conformance::Driver;
 
 // Whether libcuda.so.1 is the shim.
 bool ShimIsLoadable();

@@ -42,7 +42,8 @@ TEST_F(Pointers, HaveTheAttributesOfTheDriversOwn) {
           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
           CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_MAPPED,
           CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS,
-          CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_MAPPING_SIZE}) {
+          CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+          CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE}) {
       SCOPED_TRACE(testing::Message() << "attribute " << attribute << ", size " << size);
       EXPECT_EQ(Ask(attribute, ours + 8), Ask(attribute, drivers + 8));
       EXPECT_EQ(AskInBatch(attribute, ours + 8), AskInBatch(attribute, drivers + 8));
@@ -122,7 +123,9 @@ TEST_F(Pointers, OddArgumentsGetTheDriversAnswer) {
   for (const size_t size : {size_t{0}, size_t{1} << 50}) {
     EXPECT_EQ(d.cuMemAlloc(&address, size), BEHIND_SHIM(cuMemAlloc_v2)(&address, size)) << size;
   }
+  address = 1;
   EXPECT_NE(d.cuMemAlloc(&address, SIZE_MAX), CUDA_SUCCESS);
+  EXPECT_EQ(address, 0);
   EXPECT_EQ(d.cuMemAlloc(nullptr, 8), BEHIND_SHIM(cuMemAlloc_v2)(nullptr, 8));
   size_t pitch = 0;
   for (const auto [width, height, element] :

@@ -7,6 +7,7 @@
 #include <list>
 #include <set>
 
+#include "sim/install.h"
 #include "tests/shim/ways.h"
 
 namespace gpuslice::shim_test {
@@ -74,6 +75,23 @@ TEST_F(Processes, WhatOneFreesInAnyWayAnotherCanHaveAtOnce) {
     holding.release();
     EXPECT_OK(sibling.Try(size)) << way.name;
   }
+  sibling.End();
+}
+
+TEST_F(Processes, TheRestOfAChunkThatCouldNotBeCutComesBackWithItsLastBlock) {
+  SKIP_UNLESS(Simulated(), "only the simulator fails on request");
+  Sibling sibling;
+  const Bytes free = RoundDown(Free(), kPage);
+  sim::Control control(DriverDir());
+  const CUdeviceptr most = Allocate(free - 512_MiB);
+  control.Fail({.function = "cuMemCreate",
+                .result = CUDA_ERROR_OUT_OF_MEMORY,
+                .times = 1000,
+                .program = "gpuslice-agent"});
+  EXPECT_OK(sibling.Try(130_MiB));
+  control.ClearFaults();
+  EXPECT_OK(d.cuMemFree(most));
+  EXPECT_OK(d.cuMemFree(Allocate(free)));
   sibling.End();
 }
 

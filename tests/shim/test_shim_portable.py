@@ -1,0 +1,64 @@
+"""The shim, as the image has it, loads in any image with glibc 2.28 or newer."""
+
+import re
+import subprocess
+
+import pytest
+from harness import BUILD, ROOT
+from shim_harness import LINKED_OUTPUT, LINKED_TENANT, VIEW, run
+
+TOOLS = ROOT / ".deps/portable/bin/x86_64-conda-linux-gnu"
+GLIBC = ROOT / ".deps/portable/x86_64-conda-linux-gnu/sysroot/lib64"
+LIBRARIES = {"libcuda.so.1": "cu", "libnvidia-ml.so.1": "nvml"}
+
+pytestmark = pytest.mark.skipif(not GLIBC.exists(), reason="run 'scripts/install-deps portable'")
+
+
+def output(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def built():
+    tree = BUILD / "portable"
+    output(
+        *("cmake", "-S", ROOT, "-B", tree, "-G", "Ninja"),
+        *("-DGPUSLICE_POD_ONLY=ON", "-DGPUSLICE_TESTS=OFF"),
+        *(f"-DCMAKE_C_COMPILER={TOOLS}-gcc", f"-DCMAKE_CXX_COMPILER={TOOLS}-g++"),
+    )
+    output("cmake", "--build", tree, "-j2", "--target", "shim_cuda", "shim_nvml", "sim_cuda")
+    return tree / "lib/gpuslice"
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_it_needs_only_public_symbols_of_glibc_2_28(built, library):
+    headers = output("objdump", "-p", built / "shim" / library)
+    versions = re.findall(r"^ +0x\S+ 0x\S+ \d+ (\S+)$", headers, re.M)
+    assert versions
+    for version in versions:
+        assert (match := re.fullmatch(r"GLIBC_2\.(\d+)[.\d]*", version)) and int(match[1]) <= 28
+    needed = re.findall(r"NEEDED +(\S+)", headers)
+    assert needed
+    for name in needed:
+        assert re.match(r"(libc|libm|libdl|libpthread)\.so|ld-linux|libgpuslice-real-", name)
+
+
+@pytest.mark.parametrize(("library", "prefix"), LIBRARIES.items())
+def test_it_exports_only_the_drivers_names(built, library, prefix):
+    names = output("nm", "-D", "--defined-only", "-j", built / "shim" / library).split()
+    assert names and [name for name in names if not re.match(f"{prefix}[A-Z]", name)] == []
+
+
+@pytest.mark.parametrize("glibc", ["2.28", "the host's"])
+def test_it_runs_on_glibc(built, glibc, tmp_path):
+    program = tmp_path / "linked"
+    loader = f"{GLIBC}/ld-linux-x86-64.so.2 --library-path {VIEW}:{GLIBC}"
+    script = f"""set -e
+        ln -sf {built}/shim/libcuda.so.1 {VIEW}/libcuda.so.1
+        ln -sf {built}/shim/libcuda.so.1 {VIEW}/libcuda.so
+        ln -sf {built}/sim/libcuda.so.1 {VIEW}/gpuslice/driver/libgpuslice-real-cuda.so
+        {TOOLS}-gcc {LINKED_TENANT} -o {program} -L{VIEW} -lcuda
+        {loader if glibc == "2.28" else ""} {program}"""
+    assert run("sh", "-c", script) == LINKED_OUTPUT
