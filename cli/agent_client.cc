@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
 #include "common/unique_fd.h"
@@ -13,32 +14,29 @@
 #include "protos/rpc.h"
 
 namespace gpuslice::cli {
+namespace {
 
-struct AgentClient::Stub {
-  template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Call(grpc::Status (v1::Agent::Stub::*method)(grpc::ClientContext*,
-                                                                     const Request&, Reply*),
-                             const Request& request, const fs::path& state_dir) const {
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
-    Reply reply;
-    const absl::Status status = FromGrpc(((*agent).*method)(&context, request, &reply));
-    if (status.ok()) return reply;
-    if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
-    return absl::Status(status.code(),
-                        absl::StrCat("the agent at ", state_dir.string(),
-                                     " doesn't answer; check that gpuslice-agent is running"));
-  }
+using Stub = v1::Agent::Stub;
 
-  std::unique_ptr<v1::Agent::Stub> agent;
-};
+template <typename Request, typename Reply>
+absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                        Reply*),
+                           const Request& request, const fs::path& state_dir) {
+  Stub stub(UnixChannel(state_dir / layout::kAgentSocket));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+  Reply reply;
+  const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
+  if (status.ok()) return reply;
+  // An agent that is stopping cancels the calls that it has not begun.
+  const bool gone = absl::IsUnavailable(status) || absl::IsCancelled(status);
+  if (!gone && !absl::IsDeadlineExceeded(status)) return status;
+  return absl::Status(gone ? absl::StatusCode::kUnavailable : status.code(),
+                      absl::StrCat("the agent at ", state_dir.string(),
+                                   " doesn't answer; check that gpuslice-agent is running"));
+}
 
-AgentClient::AgentClient(fs::path state_dir)
-    : state_dir_(std::move(state_dir)),
-      stub_(new Stub{v1::Agent::NewStub(UnixChannel(state_dir_ / layout::kAgentSocket))}) {}
-AgentClient::AgentClient(AgentClient&&) noexcept = default;
-AgentClient& AgentClient::operator=(AgentClient&&) noexcept = default;
-AgentClient::~AgentClient() = default;
+}  // namespace
 
 absl::Status AgentClient::Probe() const {
   const fs::path path = state_dir_ / layout::kAgentSocket;
@@ -58,40 +56,43 @@ absl::Status AgentClient::Probe() const {
 }
 
 absl::StatusOr<v1::Status> AgentClient::GetStatus() const {
-  return stub_->Call(&v1::Agent::Stub::GetStatus, v1::GetStatusRequest(), state_dir_);
+  return Call(&Stub::GetStatus, v1::GetStatusRequest(), state_dir_);
 }
 
 absl::StatusOr<v1::Slice> AgentClient::CreateSlice(const v1::SliceSpec& spec) const {
-  return stub_->Call(&v1::Agent::Stub::CreateSlice, spec, state_dir_);
+  return Call(&Stub::CreateSlice, spec, state_dir_);
 }
 
 absl::StatusOr<v1::Slice> AgentClient::ResizeSlice(const v1::ResizeSliceRequest& request) const {
-  return stub_->Call(&v1::Agent::Stub::ResizeSlice, request, state_dir_);
+  return Call(&Stub::ResizeSlice, request, state_dir_);
 }
 
 absl::Status AgentClient::ReleaseSlice(const std::string& id) const {
   v1::ReleaseSliceRequest request;
   request.set_id(id);
-  return stub_->Call(&v1::Agent::Stub::ReleaseSlice, request, state_dir_).status();
+  return Call(&Stub::ReleaseSlice, request, state_dir_).status();
 }
 
 std::shared_ptr<void> AgentClient::WatchEvents(std::function<void(const v1::Event&)> handle) const {
-  struct Watch {
-    ~Watch() {
-      context.TryCancel();
-      thread.join();
+  const auto watching = std::make_shared<absl::Notification>();
+  auto watch = [watching, handle = std::move(handle),
+                socket = state_dir_ / layout::kAgentSocket](const std::stop_token& stop) {
+    Stub stub(UnixChannel(socket));
+    while (!stop.stop_requested()) {
+      grpc::ClientContext context;
+      context.set_wait_for_ready(watching->HasBeenNotified());
+      const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+      const auto reader = stub.WatchEvents(&context, {});
+      reader->WaitForInitialMetadata();
+      if (!watching->HasBeenNotified()) watching->Notify();
+      for (v1::Event event; reader->Read(&event);) handle(event);
+      reader->Finish();
+      if (!stop.stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
-    grpc::ClientContext context;
-    std::thread thread;
   };
-  auto watch = std::make_shared<Watch>();
-  auto reader = stub_->agent->WatchEvents(&watch->context, {});
-  reader->WaitForInitialMetadata();
-  watch->thread = std::thread([reader = std::move(reader), handle = std::move(handle)] {
-    for (v1::Event event; reader->Read(&event);) handle(event);
-    reader->Finish();
-  });
-  return watch;
+  auto thread = std::make_shared<std::jthread>(std::move(watch));
+  watching->WaitForNotificationWithTimeout(absl::Seconds(30));
+  return thread;
 }
 
 }  // namespace gpuslice::cli

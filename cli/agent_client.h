@@ -13,10 +13,7 @@ namespace gpuslice::cli {
 // Calls the agent at one state directory. Unavailable means that none answers there.
 class AgentClient {
  public:
-  explicit AgentClient(fs::path state_dir);
-  AgentClient(AgentClient&&) noexcept;
-  AgentClient& operator=(AgentClient&&) noexcept;
-  ~AgentClient();
+  explicit AgentClient(fs::path state_dir) : state_dir_(std::move(state_dir)) {}
 
   const fs::path& state_dir() const { return state_dir_; }
 
@@ -28,13 +25,12 @@ class AgentClient {
   absl::StatusOr<v1::Slice> ResizeSlice(const v1::ResizeSliceRequest& request) const;
   absl::Status ReleaseSlice(const std::string& id) const;
 
-  // Passes events to `handle`, on another thread, until the result is destroyed.
+  // Passes events to `handle`, on another thread, until the result is destroyed. It follows a
+  // restarted agent.
   std::shared_ptr<void> WatchEvents(std::function<void(const v1::Event&)> handle) const;
 
  private:
-  struct Stub;
   fs::path state_dir_;
-  std::unique_ptr<Stub> stub_;
 };
 
 }  // namespace gpuslice::cli

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <locale>
 
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
@@ -13,6 +14,25 @@ namespace {
 
 // What `run` exits with when gpuslice fails, as opposed to the command.
 constexpr int kRunFailed = 125;
+
+bool IsUtf8(const std::string& text) {
+  const std::u8string bytes(text.begin(), text.end());
+  std::mbstate_t state{};
+  return std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic())
+             .length(state, bytes.data(), bytes.data() + bytes.size(), bytes.size()) ==
+         std::ssize(bytes);
+}
+
+// Returns the index of the first word after the options of `run`. The rest is the command's, and
+// is kept from CLI11, which would split a word such as "[a,b]".
+int EndOfOptions(const CLI::App& run, int argc, char** argv) {
+  int at = 2;
+  while (at < argc && argv[at][0] == '-' && argv[at] != std::string_view("--")) {
+    const CLI::Option* option = run.get_option_no_throw(argv[at]);
+    at += option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1;
+  }
+  return std::min(at, argc);
+}
 
 absl::StatusOr<int> RunWithSizes(RunOptions options, const std::string& memory,
                                  const std::string& max_memory) {
@@ -39,6 +59,8 @@ int Main(int argc, char** argv) {
   CLI::App app("Gives programs slices of GPU memory.", "gpuslice");
   app.set_version_flag("--version", absl::StrCat("gpuslice ", Version()));
   app.require_subcommand(0, 1);
+  const CLI::Validator text(
+      [](const std::string& value) { return IsUtf8(value) ? "" : "it must be UTF-8 text"; }, "");
   std::string state_dir;
   auto add_command = [&](const char* name, const char* purpose, const char* example) {
     CLI::App* command = app.add_subcommand(name, purpose);
@@ -60,7 +82,9 @@ int Main(int argc, char** argv) {
   run->add_option("--max-memory", max_memory, "Grow on demand up to this")->type_name("SIZE");
   run->add_option("--gpus", options.gpus, "Split it evenly over this many peer GPUs")
       ->check(CLI::Range(1, 16));
-  run->add_option("--name", options.name, "Its name, for status and resize")->type_name("NAME");
+  run->add_option("--name", options.name, "Its name, for status and resize")
+      ->type_name("NAME")
+      ->check(text);
   run->add_option("--allocator", options.allocator, "What serves cudaMalloc")
       ->transform(CLI::IsMember({"auto", "arena", "driver"}, CLI::ignore_case));
   run->add_option("--handle-type", options.handle_type,
@@ -70,7 +94,6 @@ int Main(int argc, char** argv) {
       ->type_name("SPEC");
   run->add_option("command", options.command, "The command and its arguments, after --")
       ->type_name("");
-  run->positionals_at_end();
 
   bool json = false;
   CLI::App* status =
@@ -80,23 +103,20 @@ int Main(int argc, char** argv) {
   std::string name;
   CLI::App* resize =
       add_command("resize", "Change a running slice's size", "gpuslice resize trainer 12Gi");
-  resize->add_option("name", name, "The slice")->required();
+  resize->add_option("name", name, "The slice")->required()->check(text);
   resize->add_option("size", memory, "Its new size, in all")->required();
 
-  // Everything after "--" is the command's, exactly as given.
-  char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
-  const bool split = argc > 1 && std::string_view(argv[1]) == "run" && dashes != argv + argc;
+  int end = argc > 1 && argv[1] == std::string_view("run") ? EndOfOptions(*run, argc, argv) : argc;
   try {
-    app.parse(split ? static_cast<int>(dashes - argv) : argc, argv);
+    app.parse(end, argv);
   } catch (const CLI::Success& done) {
     return app.exit(done);
   } catch (const CLI::ParseError& error) {
     ExitStatus("gpuslice", absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help")));
     return run->parsed() ? kRunFailed : 2;
   }
-  if (split)
-    options.command.insert(options.command.end(), options.command.empty() ? dashes + 1 : dashes,
-                           argv + argc);
+  if (end < argc && argv[end] == std::string_view("--")) ++end;
+  options.command.insert(options.command.end(), argv + end, argv + argc);
   if (!state_dir.empty()) options.state_dir = fs::absolute(state_dir).lexically_normal();
 
   if (run->parsed()) {

@@ -46,6 +46,7 @@ absl::Status PrivateAgent::Spawn() {
   log_.Reset(memfd_create("gpuslice-agent-log", MFD_CLOEXEC));
   std::vector<std::string> command = {ProgramDir() / "gpuslice-agent", "--state-dir", *state_dir_,
                                       "--on-demand", "--exit-when-idle"};
+  if (temporary_) command.emplace_back("--remove-state-dir");  // It may outlive this process.
   if (!simulate_.empty()) command.insert(command.end(), {"--simulate", simulate_});
   ASSIGN_OR_RETURN(pid_, SpawnDetached(command, log_.get()));
   return absl::OkStatus();
