@@ -1,14 +1,24 @@
 # The books and the slices, which need no protobuf.
 add_library(agent_core STATIC
   card.cc carver.cc device.cc events.cc group.cc hardware.cc host.cc placement.cc share.cc slice.cc
-  slice_requests.cc slice_server.cc slice_watch.cc stock.cc watchdog.cc)
+  slice_end.cc slice_requests.cc slice_server.cc slice_watch.cc stock.cc watchdog.cc)
 target_link_libraries(agent_core PUBLIC common gpu wire)
 
 find_package(ZLIB REQUIRED)
-add_library(agent_node STATIC fabric.cc ledger.cc metrics.cc node.cc spec.cc)
+add_library(agent_node STATIC fabric.cc ledger.cc metrics.cc node.cc node_create.cc spec.cc)
 target_link_libraries(agent_node PUBLIC agent_core agent_protos PRIVATE PkgConfig::prometheus ZLIB::ZLIB)
 
 add_executable(gpuslice-agent flags.cc main.cc service.cc)
 target_link_libraries(gpuslice-agent PRIVATE agent_node http_server sim_install CLI11::CLI11)
 add_dependencies(gpuslice-agent sim_cuda sim_nvml)
 install(TARGETS gpuslice-agent)
+
+gpuslice_test(agent_test
+  SOURCES carver_test.cc fault_test.cc group_test.cc node_test.cc property_test.cc slice_test.cc
+          test_node.cc watchdog_test.cc
+  LIBRARIES agent_node sim_install)
+if(GPUSLICE_TESTS)
+  target_compile_definitions(agent_test PRIVATE
+                             GPUSLICE_TESTDATA="${CMAKE_CURRENT_SOURCE_DIR}/testdata")
+  add_dependencies(agent_test sim_cuda sim_nvml)
+endif()

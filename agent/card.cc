@@ -15,18 +15,19 @@ Card::Card(const Device& device, Bytes usable, const CardOptions& options)
       carver_(device),
       holding_(options.hold_unsold) {}
 
-Bytes Card::ForSale() const {
-  return std::max<Bytes>(std::min(capacity_ - reserved_, ForSaleIfEmpty() - sold_), 0);
+Bytes Card::ForSale(Bytes size, Bytes sold) const {
+  return std::max<Bytes>(std::min(capacity_ - reserved_ + size, ForSaleIfEmpty() - sold_ + sold),
+                         0);
 }
 
 absl::StatusOr<Stock> Card::Reserve(Bytes size, Bytes sold) {
   absl::MutexLock lock(&mutex_);
-  if (size > capacity_ - reserved_) {
+  if (size > std::max<Bytes>(capacity_ - reserved_, 0)) {
     return absl::ResourceExhaustedError(
         absl::StrCat(uuid(), " has only ", FormatSize(std::max<Bytes>(capacity_ - reserved_, 0)),
                      " that no slice has reserved"));
   }
-  Stock memory = carver_.TakeAtMost(pool_, size);
+  Stock memory = carver_.TakeUnsold(pool_, size);
   // Programs' unannounced growth may be using some of the headroom just now.
   const absl::Status filled = carver_.Fill(memory, size - memory.bytes(), headroom_ / 2);
   if (!filled.ok()) {
@@ -75,7 +76,7 @@ void Card::StopHolding() {
 void Card::RefillLocked() {
   if (!holding_) return;
   const Bytes lack = capacity_ - reserved_ - pool_.bytes();
-  // A slice that couldn't split a chunk of the pool took headroom instead.
+  // A slice that could have had part of a chunk of the pool took headroom instead.
   if (lack < 0) carver_.Release(pool_, -lack);
   // What isn't free yet is tried again at the next call.
   carver_.Fill(pool_, lack, headroom_).IgnoreError();

@@ -31,8 +31,9 @@ class Card {
   Bytes reserved() const { return reserved_; }
   Bytes pooled() const { return pooled_; }
 
-  // What a new slice could have: now, and if there were no others.
-  Bytes ForSale() const;
+  // What a new slice could have: once reservations of `size` and `sold` in all had ended, and if
+  // there were no others.
+  Bytes ForSale(Bytes size, Bytes sold) const;
   Bytes ForSaleIfEmpty() const { return capacity_ - growth_reserve_; }
 
   // Reserves `size` and returns its memory, or changes nothing. `sold` is the part that a slice

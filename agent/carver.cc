@@ -94,6 +94,19 @@ Stock Carver::TakeAtLeast(Stock& stock, Bytes amount) {
   return taken;
 }
 
+Stock Carver::TakeUnsold(Stock& stock, Bytes amount) {
+  Stock taken = TakeAtMost(stock, amount);
+  const Bytes piece = amount - taken.bytes();
+  std::optional<Chunk> whole = piece > 0 ? stock.TakeAtLeast(piece) : std::nullopt;
+  if (!whole) return taken;
+  const Bytes rest = whole->size - piece;
+  absl::MutexLock lock(&mutex_);
+  whole.reset();
+  if (absl::StatusOr<Chunk> chunk = device_.Carve(piece); chunk.ok()) taken.Add(*std::move(chunk));
+  if (absl::StatusOr<Chunk> chunk = device_.Carve(rest); chunk.ok()) stock.Add(*std::move(chunk));
+  return taken;
+}
+
 void Carver::Release(Stock& stock, Bytes amount) {
   const Bytes piece = amount - TakeWhole(stock, amount).bytes();
   std::optional<Chunk> whole = piece > 0 ? stock.TakeAtLeast(piece) : std::nullopt;

@@ -32,6 +32,10 @@ class Carver {
   // Removes `amount` from `stock`, which must have it, or more if a chunk can't be split.
   Stock TakeAtLeast(Stock& stock, Bytes amount);
 
+  // As TakeAtMost, but with no spare memory it frees a chunk and carves both pieces at once. That
+  // can lose the chunk to a process with no slice, so it is only for memory that is no slice's.
+  Stock TakeUnsold(Stock& stock, Bytes amount);
+
   // Gives `amount` of `stock` back to the driver.
   void Release(Stock& stock, Bytes amount);
 

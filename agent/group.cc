@@ -83,4 +83,11 @@ void Group::ForgetSlice(const void* slice) {
   std::erase_if(named_, [&](const auto& item) { return item.second.owner.slice == slice; });
 }
 
+void Group::Bequeath(const void* slice, const void* heir) {
+  absl::MutexLock lock(&mutex_);
+  for (auto& [name, item] : named_) {
+    if (item.owner.slice == slice) item.owner = {heir};
+  }
+}
+
 }  // namespace gpuslice

@@ -50,6 +50,8 @@ class Group {
   void ForgetProcess(const Owner& owner);
   // Drops the buffers that are charged to the slice.
   void ForgetSlice(const void* slice);
+  // Notes that those buffers are charged to `heir` from now on.
+  void Bequeath(const void* slice, const void* heir);
 
  private:
   struct Item {

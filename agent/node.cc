@@ -6,12 +6,9 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "agent/fabric.h"
 #include "agent/spec.h"
 #include "common/daemon.h"
 #include "common/layout.h"
-#include "common/size.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
@@ -19,10 +16,6 @@ namespace gpuslice {
 namespace {
 
 using std::chrono_literals::operator""ms;
-
-bool Siblings(const v1::SliceSpec& a, const v1::SliceSpec& b) {
-  return !a.group().empty() && a.group() == b.group();
-}
 
 ProcessId OwnerOf(const v1::Ledger::Slice& record) {
   return {record.spec().owner_pid(), record.owner_start_time()};
@@ -130,137 +123,6 @@ fs::path Node::DirectoryOf(const std::string& id) const {
   return options_.state_dir / layout::kSlicesDir / id;
 }
 
-absl::StatusOr<std::vector<Card*>> Node::Place(const v1::SliceSpec& spec) const {
-  std::set<const Card*> with_siblings;
-  for (const auto& entry : Snapshot()) {
-    if (Siblings(spec, entry->record.spec()))
-      with_siblings.insert(entry->cards.begin(), entry->cards.end());
-  }
-  std::vector<GpuSpace> now;
-  std::vector<GpuSpace> empty;
-  for (const auto& card : cards_) {
-    now.push_back(
-        {card->ForSale(), card->device().info().numa_node, with_siblings.contains(card.get())});
-    empty.push_back({card->ForSaleIfEmpty()});
-  }
-  ASSIGN_OR_RETURN(const std::vector<int> chosen,
-                   PlaceOrExplain(now, empty, hardware_.links, static_cast<int>(spec.gpu_count()),
-                                  PerGpu(spec.bytes(), spec.gpu_count())));
-  std::vector<Card*> cards;
-  cards.reserve(chosen.size());
-  for (int index : chosen) cards.push_back(cards_[index].get());
-  return cards;
-}
-
-absl::Status Node::ChooseChannel(const std::vector<Card*>& cards, v1::Ledger::Slice& record) const {
-  FabricSituation situation;
-  situation.supported =
-      std::ranges::all_of(cards, [](Card* card) { return card->device().info().fabric; });
-  situation.channels = hardware_.ImexChannels();
-  std::erase_if(situation.channels, [&](unsigned channel) {
-    return channel < options_.imex_channels.first || channel > options_.imex_channels.second;
-  });
-  for (const auto& entry : Snapshot()) {
-    if (!entry->record.has_imex_channel()) continue;
-    situation.taken.push_back(entry->record.imex_channel());
-    if (Siblings(record.spec(), entry->record.spec()))
-      situation.group_channel = situation.taken.back();
-  }
-  ASSIGN_OR_RETURN(const HandleChoice choice,
-                   ChooseHandles(record.spec().handle_type(), situation));
-  if (choice.channel) record.set_imex_channel(*choice.channel);
-  record.set_handle_note(choice.note);
-  record.mutable_spec()->set_handle_type(choice.channel ? v1::HANDLE_TYPE_FABRIC
-                                                        : v1::HANDLE_TYPE_POSIX);
-  return absl::OkStatus();
-}
-
-std::shared_ptr<Node::Entry> Node::MakeEntry(const v1::Ledger::Slice& record,
-                                             std::vector<std::unique_ptr<Share>> shares) {
-  const v1::SliceSpec& spec = record.spec();
-  auto entry = std::make_shared<Entry>();
-  entry->record = record;
-  entry->ending = record.ending();
-  for (const auto& share : shares) entry->cards.push_back(&share->card());
-  for (const auto& other : Snapshot()) {
-    if (Siblings(spec, other->record.spec())) entry->group = other->group;
-  }
-  if (entry->group == nullptr) entry->group = std::make_shared<Group>();
-  auto save = [this, id = spec.id()](const SliceSize& size) {
-    return ledger_->UpdateSlice(id, [&](v1::Ledger::Slice& saved) {
-      saved.set_bytes(size.bytes);
-      saved.mutable_spec()->set_max_bytes(size.max_bytes);
-    });
-  };
-  entry->slice =
-      std::make_unique<Slice>(Slice::Config{.id = spec.id(),
-                                            .size = {record.bytes(), spec.max_bytes()},
-                                            .arena = spec.allocator() == v1::ALLOCATOR_ARENA,
-                                            .kill_over_limit = options_.kill_over_limit,
-                                            .group = entry->group,
-                                            .save = save},
-                              std::move(shares), host_, events_);
-  return entry;
-}
-
-void Node::Add(const std::shared_ptr<Entry>& entry) {
-  absl::MutexLock lock(&mutex_);
-  entries_[entry->slice->id()] = entry;
-  has_had_slices_ = true;
-}
-
-absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
-  v1::Ledger::Slice record;
-  ASSIGN_OR_RETURN(*record.mutable_spec(), CompleteSpec(request));
-  const v1::SliceSpec& spec = record.spec();
-  record.set_bytes(spec.bytes());
-  if (spec.owner_pid() != 0) {
-    const std::optional<ProcessId> owner = host_.Identify(spec.owner_pid());
-    if (!owner) {
-      return absl::InvalidArgumentError(absl::StrCat("the agent can't see process ",
-                                                     spec.owner_pid(),
-                                                     "; run both in the same pid namespace"));
-    }
-    record.set_owner_start_time(owner->start_time);
-  }
-
-  absl::MutexLock lock(&change_mutex_);
-  if (closed_) return absl::UnavailableError("the agent is stopping");
-  const std::shared_ptr<Entry> same = Find(spec.id());
-  if (same != nullptr && same->slice->id() == spec.id() && !same->ending)
-    return Describe(*same, same->slice->Usage());
-  if (same != nullptr || Find(spec.name()) != nullptr) {
-    return absl::AlreadyExistsError(absl::StrCat("there is already a slice named ",
-                                                 Quote(spec.name()),
-                                                 "; choose another name, or wait for it to end"));
-  }
-  ASSIGN_OR_RETURN(const std::vector<Card*> cards, Place(spec));
-  RETURN_IF_ERROR(ChooseChannel(cards, record));
-
-  const Bytes each = PerGpu(spec.bytes(), cards.size());
-  std::vector<std::unique_ptr<Share>> shares;
-  for (Card* card : cards) {
-    ASSIGN_OR_RETURN(Stock memory, card->Reserve(each, each));
-    shares.push_back(std::make_unique<Share>(*card, each, each, std::move(memory)));
-    record.add_gpu_uuids(card->uuid());
-  }
-  const std::shared_ptr<Entry> entry = MakeEntry(record, std::move(shares));
-  auto server = SliceServer::Start(*entry->slice, DirectoryOf(spec.id()));
-  absl::Status status = server.status();
-  if (status.ok())
-    status = ledger_->Update([&](v1::Ledger& ledger) { *ledger.add_slices() = record; });
-  if (!status.ok()) {
-    std::error_code ignored;
-    fs::remove_all(DirectoryOf(spec.id()), ignored);
-    return status;
-  }
-  entry->server = *std::move(server);
-  Add(entry);
-  spdlog::info("made slice {} ({}): {} on {}", spec.id(), Quote(spec.name()),
-               FormatSize(spec.bytes()), absl::StrJoin(record.gpu_uuids(), ", "));
-  return Describe(*entry, entry->slice->Usage());
-}
-
 absl::StatusOr<v1::Slice> Node::ResizeSlice(const v1::ResizeSliceRequest& request) {
   const std::shared_ptr<Entry> entry = Find(request.slice());
   if (entry == nullptr) {
@@ -287,14 +149,14 @@ absl::StatusOr<v1::Slice> Node::ResizeSlice(const v1::ResizeSliceRequest& reques
 
 absl::StatusOr<bool> Node::ReleaseSlice(const std::string& id) {
   absl::MutexLock lock(&change_mutex_);
-  std::shared_ptr<Entry> entry = Find(id);
+  const std::shared_ptr<Entry> entry = Find(id);
   if (entry == nullptr || entry->slice->id() != id) return true;
-  return Release(std::move(entry));
+  return Release(entry);
 }
 
-absl::StatusOr<bool> Node::Release(std::shared_ptr<Entry> entry) {
+absl::StatusOr<bool> Node::Release(const std::shared_ptr<Entry>& entry) {
   const std::string id = entry->slice->id();
-  if (!entry->slice->CloseIfEmpty()) {
+  if (!entry->slice->CloseIfEmpty() || !entry->slice->Drain()) {
     if (!entry->ending) {
       RETURN_IF_ERROR(
           ledger_->UpdateSlice(id, [](v1::Ledger::Slice& saved) { saved.set_ending(true); }));
@@ -302,20 +164,24 @@ absl::StatusOr<bool> Node::Release(std::shared_ptr<Entry> entry) {
     }
     return false;
   }
-  {
-    absl::MutexLock lock(&mutex_);
-    entries_.erase(id);
-  }
-  entry->server.reset();
-  entry->slice->End();
-  std::error_code ignored;
-  fs::remove_all(DirectoryOf(id), ignored);
+  Remove(*entry);
   if (const absl::Status saved = ledger_->RemoveSlice(id); !saved.ok())
     spdlog::error("{}", Message(saved));
   events_.Publish(
       {id, "SliceEnded",
        absl::StrCat("the memory of ", Quote(entry->record.spec().name()), " is free again")});
   return true;
+}
+
+void Node::Remove(Entry& entry) {
+  {
+    absl::MutexLock lock(&mutex_);
+    entries_.erase(entry.slice->id());
+  }
+  entry.server.reset();
+  entry.slice->End();
+  std::error_code ignored;
+  fs::remove_all(DirectoryOf(entry.slice->id()), ignored);
 }
 
 bool Node::CloseIfEmpty() {

@@ -62,13 +62,21 @@ class Node {
   std::shared_ptr<Entry> Find(const std::string& id_or_name) const;
   fs::path DirectoryOf(const std::string& id) const;
 
-  absl::StatusOr<std::vector<Card*>> Place(const v1::SliceSpec& spec) const;
+  // node_create.cc
+  absl::StatusOr<Entries> FindReplaced(const v1::SliceSpec& spec) const;
+  // Does every step that can fail, of which writing the ledger is the last. `replaced` are closed.
+  absl::StatusOr<std::shared_ptr<Entry>> Build(v1::Ledger::Slice record, const Entries& replaced)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  absl::StatusOr<std::vector<Card*>> Place(const v1::SliceSpec& spec, Estates estates) const;
   absl::Status ChooseChannel(const std::vector<Card*>& cards, v1::Ledger::Slice& record) const;
   std::shared_ptr<Entry> MakeEntry(const v1::Ledger::Slice& record,
                                    std::vector<std::unique_ptr<Share>> shares);
   void Add(const std::shared_ptr<Entry>& entry);
-  absl::StatusOr<bool> Release(std::shared_ptr<Entry> entry)
+
+  absl::StatusOr<bool> Release(const std::shared_ptr<Entry>& entry)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  // Ends a closed slice, and leaves the ledger to the caller.
+  void Remove(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   static v1::Slice Describe(const Entry& entry, const SliceUsage& usage);
 
   const NodeOptions options_;

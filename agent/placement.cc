@@ -42,8 +42,12 @@ std::optional<std::vector<int>> PlanPlacement(std::span<const GpuSpace> gpus, co
                                               int count, Bytes each) {
   std::optional<std::vector<int>> best;
   std::vector<int> chosen;
+  const auto required = std::ranges::count(gpus, true, &GpuSpace::required);
   const std::function<void(int)> extend = [&](int first) {
     if (std::ssize(chosen) == count) {
+      if (std::ranges::count_if(chosen, [&](int gpu) { return gpus[gpu].required; }) < required) {
+        return;
+      }
       if (!best || Rank(gpus, links, chosen) < Rank(gpus, links, *best)) best = chosen;
       return;
     }
@@ -79,9 +83,12 @@ absl::StatusOr<std::vector<int>> PlaceOrExplain(std::span<const GpuSpace> now,
                                               count < std::ssize(now) ? ", or for more GPUs" : ""));
   }
   const Bytes most = LargestShare(now, links, count).value_or(0) * count;
+  const char* beside = std::ranges::any_of(now, &GpuSpace::required)
+                           ? " beside the named buffers that it inherits"
+                           : "";
   return absl::ResourceExhaustedError(
-      absl::StrCat(wanted, " doesn't fit now: the most that is free is ", FormatSize(most),
-                   "; ask for less, or wait for a slice to end"));
+      absl::StrCat(wanted, " doesn't fit now: the most that is free", beside, " is ",
+                   FormatSize(most), "; ask for less, or wait for a slice to end"));
 }
 
 }  // namespace gpuslice

@@ -17,10 +17,12 @@ struct GpuSpace {
   Bytes free = 0;
   int numa_node = -1;
   bool has_sibling = false;  // Another slice of the same group is here.
+  bool required = false;     // The slice inherits memory here.
 };
 
-// Returns the indexes of `count` GPUs that all reach each other and each have `each` bytes free, or
-// nullopt. It prefers NVLink, then siblings, then one NUMA node, then the tightest fit.
+// Returns the indexes of `count` GPUs that all reach each other and each have `each` bytes free,
+// and include every required one, or nullopt. It prefers NVLink, then siblings, then one NUMA node,
+// then the tightest fit.
 std::optional<std::vector<int>> PlanPlacement(std::span<const GpuSpace> gpus, const Links& links,
                                               int count, Bytes each);
 

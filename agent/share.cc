@@ -27,16 +27,18 @@ Share::Share(Card& card, Bytes size, Bytes sold, Stock memory)
     : card_(card), size_(size), sold_(sold), idle_(std::move(memory)) {}
 
 void Share::End() {
-  if (size_ == 0) return;
+  if (size_ == 0 && sold_ == 0) return;
   CollectReturns();
   card_.carver().AddOpenLoans(-std::exchange(opening_, 0));
   card_.Unreserve(std::exchange(size_, 0), std::exchange(sold_, 0), std::exchange(idle_, {}));
 }
 
 void Share::CollectReturns() {
-  absl::MutexLock lock(&inbox_->mutex);
-  leased_ -= inbox_->returned.bytes();
-  idle_.Add(std::exchange(inbox_->returned, {}));
+  for (const std::shared_ptr<Inbox>& inbox : inboxes_) {
+    absl::MutexLock lock(&inbox->mutex);
+    leased_ -= inbox->returned.bytes();
+    idle_.Add(std::exchange(inbox->returned, {}));
+  }
 }
 
 void Share::PublishOpenLoans(Time now) {
@@ -82,6 +84,7 @@ Bytes Share::Used() const {
 
 std::vector<Lease> Share::Take(Bytes amount) {
   std::vector<Lease> leases;
+  const std::weak_ptr<Inbox> home = inboxes_.front();
   for (Chunk& chunk : card_.carver().TakeAtLeast(idle_, amount).Chunks()) {
     if (leases.size() == wire::kMaxEntries) {
       idle_.Add(std::move(chunk));
@@ -89,7 +92,7 @@ std::vector<Lease> Share::Take(Bytes amount) {
     }
     chunk.touched = true;
     leased_ += chunk.size;
-    leases.emplace_back(new Chunk(std::move(chunk)), [home = std::weak_ptr(inbox_)](Chunk* out) {
+    leases.emplace_back(new Chunk(std::move(chunk)), [home](Chunk* out) {
       const std::unique_ptr<Chunk> back(out);
       if (const std::shared_ptr<Inbox> inbox = home.lock()) {
         absl::MutexLock lock(&inbox->mutex);
@@ -108,6 +111,13 @@ void Share::Grow(Bytes amount, Stock memory) {
 Stock Share::Shrink(Bytes amount) {
   size_ -= amount;
   return card_.carver().TakeAtMost(idle_, amount);
+}
+
+void Share::Absorb(Share& other) {
+  Grow(std::exchange(other.size_, 0), std::exchange(other.idle_, {}));
+  leased_ += std::exchange(other.leased_, 0);
+  inboxes_.insert(inboxes_.end(), other.inboxes_.begin(), other.inboxes_.end());
+  other.inboxes_.clear();
 }
 
 }  // namespace gpuslice

@@ -52,11 +52,13 @@ class Share {
 
   Card& card() const { return card_; }
   Bytes size() const { return size_; }
+  Bytes sold() const { return sold_; }
 
   // Change accounts freely, and then call Balance().
   std::map<pid_t, Account>& accounts() { return accounts_; }
   const std::map<pid_t, Account>& accounts() const { return accounts_; }
 
+  void CollectReturns();
   // Takes in returned chunks, frees what accounts were charged, and carves what they gave up.
   void Balance(Time now);
   void MergeIdle() { card_.carver().Merge(idle_); }
@@ -85,6 +87,9 @@ class Share {
   // Adds reserved memory, or takes free memory out. The caller deals with the card.
   void Grow(Bytes amount, Stock memory);
   Stock Shrink(Bytes amount);
+  // Adds the size, idle chunks and leases of `other`, which is on the same card and has no
+  // accounts.
+  void Absorb(Share& other);
 
   template <typename Field>
   Bytes Sum(Field field) const {
@@ -100,7 +105,6 @@ class Share {
     Stock returned ABSL_GUARDED_BY(mutex);
   };
 
-  void CollectReturns();
   void PublishOpenLoans(Time now);
 
   Card& card_;
@@ -108,7 +112,8 @@ class Share {
   Bytes sold_;
   Stock idle_;
   Bytes leased_ = 0;
-  const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  // Its own comes first, and then those of the shares that it has absorbed.
+  std::vector<std::shared_ptr<Inbox>> inboxes_ = {std::make_shared<Inbox>()};
   std::map<pid_t, Account> accounts_;
   Bytes opening_ = 0;
   std::optional<Time> missing_since_;

@@ -36,14 +36,6 @@ Slice::Slice(Config config, std::vector<std::unique_ptr<Share>> shares, const Ho
   Snapshot();
 }
 
-void Slice::End() {
-  absl::MutexLock lock(&mutex_);
-  closed_ = true;
-  while (!processes_.empty()) Forget(processes_.begin()->first);
-  config_.group->ForgetSlice(this);
-  for (const auto& share : shares_) share->End();
-}
-
 std::optional<size_t> Slice::IndexOf(const std::string& uuid) const {
   for (size_t i = 0; i < shares_.size(); ++i) {
     if (shares_[i]->card().uuid() == uuid) return i;
@@ -99,13 +91,6 @@ bool Slice::ReapLocked(bool check_connected, pid_t asking) {
   for (pid_t pid : ended) Forget(pid);
   if (!ended.empty()) BalanceAll();
   return leaving;
-}
-
-bool Slice::CloseIfEmpty() {
-  absl::MutexLock lock(&mutex_);
-  ReapLocked(/*check_connected=*/true);
-  closed_ = processes_.empty();
-  return closed_;
 }
 
 void Slice::BalanceAll() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -48,12 +49,20 @@ struct SliceUsage {
   std::string last_resize_error;
 };
 
+// What slices that are being replaced have on one card.
+struct Estate {
+  Bytes size = 0;
+  Bytes sold = 0;    // As in Card::Reserve.
+  Bytes leased = 0;  // In named buffers, or mapped by their siblings.
+};
+using Estates = std::map<const Card*, Estate>;
+
 // One budget, and the processes that draw on it. It knows no sockets and never waits: a request
 // that may succeed later is answered kRetry. Thread-safe, with a lock of its own, so one slice's
 // driver calls hold up no other.
 //
-// slice.cc has its processes and size, slice_requests.cc the wire protocol, and slice_watch.cc its
-// part of the watchdog.
+// slice.cc has its processes and size, slice_requests.cc the wire protocol, slice_watch.cc its
+// part of the watchdog, and slice_end.cc its end.
 class Slice {
  public:
   // A slice may be this far over its size before the watchdog acts.
@@ -108,8 +117,17 @@ class Slice {
 
   // If no process lives, refuses any from now on and returns true.
   bool CloseIfEmpty();
+  void Reopen();
+  // Ends a closed slice's named buffers. Returns false while a sibling still maps its memory.
+  bool Drain();
   // Gives all its memory back now, whoever still refers to the slice.
   void End();
+
+  // Adds what this closed slice has to `estates`.
+  void AddEstates(Estates& estates);
+  // Takes over what closed slices have on this one's GPUs, and gives back what exceeds its size.
+  // Until then its shares need have only what theirs lack. Their leases must fit.
+  void Inherit(std::span<Slice* const> predecessors);
 
   // Never waits for the driver: during a driver call it returns the figures from before.
   SliceUsage Usage();

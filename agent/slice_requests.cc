@@ -141,6 +141,7 @@ Result Slice::Hello(Peer& peer, wire::Message& message, Reply& reply) {
   }
   reply.message.head.flags = config_.arena ? uint32_t{wire::kArena} : 0;
   BalanceAll();
+  Snapshot();
   return Result::kOk;
 }
 

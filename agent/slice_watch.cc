@@ -54,7 +54,7 @@ Bytes Slice::Observe(const Card& card, const ProcessMemory& sample, std::set<pid
   if (!gpu) return 0;
   Share& share = *shares_[*gpu];
   absl::MutexLock lock(&mutex_);
-  if (closed_) return 0;
+  if (closed_) return share.Idle() + share.Leased();
   for (const auto& [pid, process] : processes_) strangers.erase(pid);
 
   // The sample may be older than the books, so it only says whether to look again.

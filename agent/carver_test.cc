@@ -1,0 +1,137 @@
+// Chunks, from the driver to a card's pool.
+
+#include <thread>
+
+#include "agent/test_node.h"
+
+namespace gpuslice {
+namespace {
+
+using testing::ElementsAre;
+
+class CarverTest : public testing::Test {
+ protected:
+  Bytes Free() { return machine_.control.FreeMemory(0); }
+  void LeaveFree(Bytes bytes) { ballast_.Add(device_.Carve(Free() - bytes).value()); }
+
+  Stock StockOf(std::initializer_list<Bytes> sizes) {
+    Stock stock;
+    for (Bytes size : sizes) stock.Add(device_.Carve(size).value());
+    return stock;
+  }
+
+  static std::vector<Bytes> SizesOf(Stock stock) {
+    std::vector<Bytes> sizes;
+    for (const Chunk& chunk : std::move(stock).Chunks()) sizes.push_back(chunk.size);
+    return sizes;
+  }
+
+  TestMachine machine_{"1x4Gi"};
+  const Device& device_ = machine_.hardware->devices[0];
+  Carver carver_{device_};
+  Stock ballast_;
+};
+
+TEST_F(CarverTest, FillsInChunksAndLeavesWhatItShould) {
+  Stock stock;
+  LeaveFree(400_MiB);
+  EXPECT_THAT(carver_.Fill(stock, 1_GiB, 100_MiB),
+              FailsWith(absl::StatusCode::kResourceExhausted, "still held"));
+  EXPECT_EQ(Free(), 100_MiB);
+  EXPECT_THAT(SizesOf(std::move(stock)), ElementsAre(128_MiB, 128_MiB, 44_MiB));
+}
+
+TEST_F(CarverTest, BlamesNoProcessWhenNvmlFails) {
+  Stock stock;
+  machine_.control.LoseGpu(0);
+  EXPECT_THAT(carver_.Fill(stock, 1_GiB, 0), FailsWith(absl::StatusCode::kInternal, "NVML"));
+}
+
+TEST_F(CarverTest, NeverCarvesIntoAnOpenLoan) {
+  Stock stock = StockOf({128_MiB});
+  LeaveFree(1_GiB + 64_MiB);
+  carver_.AddOpenLoans(1_GiB);
+  EXPECT_EQ(carver_.TakeAtMost(stock, 2_MiB).bytes(), 0);
+  EXPECT_FALSE(carver_.Fill(stock, 512_MiB, 0).ok());
+  EXPECT_EQ(Free(), 1_GiB);
+
+  carver_.AddOpenLoans(-1_GiB);
+  EXPECT_THAT(carver_.Fill(stock, 512_MiB, 0), IsOk());
+}
+
+TEST_F(CarverTest, SlicesThatCarveAtOnceStayOutOfAnOpenLoanToo) {
+  // A slow driver lets every thread see the same spare memory.
+  static decltype(Driver::cuMemCreate) create;
+  create = machine_.hardware->driver.cuMemCreate;
+  machine_.hardware->driver.cuMemCreate = [](auto... arguments) {
+    for (int i = 0; i < 100; ++i) std::this_thread::yield();
+    return create(arguments...);
+  };
+  LeaveFree(1_GiB + 128_MiB);
+  carver_.AddOpenLoans(1_GiB);
+  for (int round = 0; round < 10; ++round) {
+    std::vector<Stock> stocks(8);
+    std::vector<std::jthread> threads;
+    threads.reserve(stocks.size());
+    for (Stock& stock : stocks) {
+      threads.emplace_back([&] { carver_.Fill(stock, 128_MiB, 0).IgnoreError(); });
+    }
+    threads.clear();
+    ASSERT_EQ(Free(), 1_GiB);
+  }
+}
+
+TEST_F(CarverTest, SplitsFromSpareMemoryAndLeavesSmallChange) {
+  Stock stock = StockOf({128_MiB});
+  const Bytes free = Free();
+  const Stock taken = carver_.TakeAtMost(stock, 2_MiB);
+  EXPECT_EQ(taken.bytes(), 2_MiB);
+  EXPECT_EQ(Free(), free);
+  EXPECT_THAT(SizesOf(std::move(stock)), ElementsAre(96_MiB, 30_MiB));
+}
+
+TEST_F(CarverTest, LeavesAChunkWholeWithoutSpareMemory) {
+  Stock stock = StockOf({128_MiB, 128_MiB});
+  LeaveFree(126_MiB);
+  const uint64_t calls = machine_.control.Calls("cuMemCreate");
+  EXPECT_EQ(carver_.TakeAtMost(stock, 2_MiB).bytes(), 0);
+  EXPECT_EQ(stock.bytes(), 256_MiB);
+  EXPECT_EQ(carver_.TakeAtLeast(stock, 2_MiB).bytes(), 128_MiB);
+  EXPECT_EQ(machine_.control.Calls("cuMemCreate"), calls);
+}
+
+TEST_F(CarverTest, ReleasesExactlyEvenWithoutSpareMemory) {
+  Stock stock = StockOf({128_MiB, 128_MiB});
+  LeaveFree(0);
+  carver_.Release(stock, 130_MiB);
+  EXPECT_EQ(stock.bytes(), 126_MiB);
+  EXPECT_EQ(Free(), 130_MiB);
+}
+
+TEST_F(CarverTest, MergesOnlySeveralSmallChunks) {
+  Stock few = StockOf({2_MiB, 2_MiB, 128_MiB});
+  carver_.Merge(few);
+  EXPECT_THAT(SizesOf(std::move(few)), ElementsAre(128_MiB, 2_MiB, 2_MiB));
+  Stock many = StockOf({2_MiB, 2_MiB, 2_MiB, 2_MiB, 4_MiB, 4_MiB, 4_MiB, 4_MiB, 128_MiB});
+  carver_.Merge(many);
+  EXPECT_THAT(SizesOf(std::move(many)), ElementsAre(128_MiB, 24_MiB));
+}
+
+TEST_F(CarverTest, ACardPoolsOnlyChunksThatNoProcessHasHad) {
+  Card card(device_, Free(), {.headroom = Free() - 256_MiB});
+  card.RefillPool();
+  std::vector<Chunk> chunks = card.Reserve(256_MiB, 256_MiB).value().Chunks();
+  const uint64_t touched = chunks.at(0).id;
+  const uint64_t clean = chunks.at(1).id;
+  chunks[0].touched = true;
+  Stock back;
+  for (Chunk& chunk : chunks) back.Add(std::move(chunk));
+  card.Unreserve(256_MiB, 256_MiB, std::move(back));
+
+  std::vector<uint64_t> ids;
+  for (const Chunk& chunk : card.Reserve(256_MiB, 0).value().Chunks()) ids.push_back(chunk.id);
+  EXPECT_THAT(ids, testing::UnorderedElementsAre(clean, testing::Ne(touched)));
+}
+
+}  // namespace
+}  // namespace gpuslice

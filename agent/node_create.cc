@@ -1,0 +1,223 @@
+// How the node makes a slice.
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/fabric.h"
+#include "agent/node.h"
+#include "agent/spec.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuslice {
+namespace {
+
+bool Siblings(const v1::SliceSpec& a, const v1::SliceSpec& b) {
+  return !a.group().empty() && a.group() == b.group();
+}
+
+bool Replaces(const v1::SliceSpec& spec, const std::string& id) {
+  return std::find(spec.replaces().begin(), spec.replaces().end(), id) != spec.replaces().end();
+}
+
+absl::Status CheckInheritance(const v1::SliceSpec& spec, const Estates& estates) {
+  const Bytes each = PerGpu(spec.bytes(), spec.gpu_count());
+  uint32_t gpus = 0;
+  for (const auto& [card, estate] : estates) {
+    gpus += estate.leased > 0 ? 1 : 0;
+    if (estate.leased <= each) continue;
+    return absl::OutOfRangeError(absl::StrCat(
+        "the named buffers that the slice inherits take ", FormatSize(estate.leased), " on ",
+        card->uuid(), ", where it would have ", FormatSize(each), "; ask for more"));
+  }
+  if (gpus <= spec.gpu_count()) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat("the named buffers that the slice inherits are on ",
+                                            gpus, " GPUs; ask for that many"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Card*>> Node::Place(const v1::SliceSpec& spec, Estates estates) const {
+  RETURN_IF_ERROR(CheckInheritance(spec, estates));
+  std::set<const Card*> with_siblings;
+  for (const auto& entry : Snapshot()) {
+    if (Siblings(spec, entry->record.spec()))
+      with_siblings.insert(entry->cards.begin(), entry->cards.end());
+  }
+  std::vector<GpuSpace> now;
+  std::vector<GpuSpace> empty;
+  for (const auto& card : cards_) {
+    const Estate& estate = estates[card.get()];
+    now.push_back({card->ForSale(estate.size, estate.sold), card->device().info().numa_node,
+                   with_siblings.contains(card.get()), estate.leased > 0});
+    empty.push_back({card->ForSaleIfEmpty()});
+  }
+  ASSIGN_OR_RETURN(const std::vector<int> chosen,
+                   PlaceOrExplain(now, empty, hardware_.links, static_cast<int>(spec.gpu_count()),
+                                  PerGpu(spec.bytes(), spec.gpu_count())));
+  std::vector<Card*> cards;
+  cards.reserve(chosen.size());
+  for (int index : chosen) cards.push_back(cards_[index].get());
+  return cards;
+}
+
+absl::Status Node::ChooseChannel(const std::vector<Card*>& cards, v1::Ledger::Slice& record) const {
+  FabricSituation situation;
+  situation.supported =
+      std::ranges::all_of(cards, [](Card* card) { return card->device().info().fabric; });
+  situation.channels = hardware_.ImexChannels();
+  std::erase_if(situation.channels, [&](unsigned channel) {
+    return channel < options_.imex_channels.first || channel > options_.imex_channels.second;
+  });
+  for (const auto& entry : Snapshot()) {
+    if (!entry->record.has_imex_channel()) continue;
+    situation.taken.push_back(entry->record.imex_channel());
+    if (Siblings(record.spec(), entry->record.spec()))
+      situation.group_channel = situation.taken.back();
+  }
+  ASSIGN_OR_RETURN(const HandleChoice choice,
+                   ChooseHandles(record.spec().handle_type(), situation));
+  if (choice.channel) record.set_imex_channel(*choice.channel);
+  record.set_handle_note(choice.note);
+  record.mutable_spec()->set_handle_type(choice.channel ? v1::HANDLE_TYPE_FABRIC
+                                                        : v1::HANDLE_TYPE_POSIX);
+  return absl::OkStatus();
+}
+
+std::shared_ptr<Node::Entry> Node::MakeEntry(const v1::Ledger::Slice& record,
+                                             std::vector<std::unique_ptr<Share>> shares) {
+  const v1::SliceSpec& spec = record.spec();
+  auto entry = std::make_shared<Entry>();
+  entry->record = record;
+  entry->ending = record.ending();
+  for (const auto& share : shares) entry->cards.push_back(&share->card());
+  for (const auto& other : Snapshot()) {
+    if (Siblings(spec, other->record.spec())) entry->group = other->group;
+  }
+  if (entry->group == nullptr) entry->group = std::make_shared<Group>();
+  auto save = [this, id = spec.id()](const SliceSize& size) {
+    return ledger_->UpdateSlice(id, [&](v1::Ledger::Slice& saved) {
+      saved.set_bytes(size.bytes);
+      saved.mutable_spec()->set_max_bytes(size.max_bytes);
+    });
+  };
+  entry->slice =
+      std::make_unique<Slice>(Slice::Config{.id = spec.id(),
+                                            .size = {record.bytes(), spec.max_bytes()},
+                                            .arena = spec.allocator() == v1::ALLOCATOR_ARENA,
+                                            .kill_over_limit = options_.kill_over_limit,
+                                            .group = entry->group,
+                                            .save = save},
+                              std::move(shares), host_, events_);
+  return entry;
+}
+
+void Node::Add(const std::shared_ptr<Entry>& entry) {
+  absl::MutexLock lock(&mutex_);
+  entries_[entry->slice->id()] = entry;
+  has_had_slices_ = true;
+}
+
+absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
+  v1::Ledger::Slice record;
+  ASSIGN_OR_RETURN(*record.mutable_spec(), CompleteSpec(request));
+  const v1::SliceSpec& spec = record.spec();
+  record.set_bytes(spec.bytes());
+  if (spec.owner_pid() != 0) {
+    const std::optional<ProcessId> owner = host_.Identify(spec.owner_pid());
+    if (!owner) {
+      return absl::InvalidArgumentError(absl::StrCat("the agent can't see process ",
+                                                     spec.owner_pid(),
+                                                     "; run both in the same pid namespace"));
+    }
+    record.set_owner_start_time(owner->start_time);
+  }
+
+  absl::MutexLock lock(&change_mutex_);
+  if (closed_) return absl::UnavailableError("the agent is stopping");
+  const std::shared_ptr<Entry> same = Find(spec.id());
+  if (same != nullptr && same->slice->id() == spec.id() && !same->ending)
+    return Describe(*same, same->slice->Usage());
+  if (same != nullptr || Find(spec.name()) != nullptr) {
+    return absl::AlreadyExistsError(absl::StrCat("there is already a slice named ",
+                                                 Quote(spec.name()),
+                                                 "; choose another name, or wait for it to end"));
+  }
+  ASSIGN_OR_RETURN(const Entries replaced, FindReplaced(spec));
+  absl::Cleanup reopen = [&] {
+    for (const auto& old : replaced) old->slice->Reopen();
+  };
+  for (const auto& old : replaced) {
+    if (old->slice->CloseIfEmpty()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("the slice ", Quote(old->record.spec().name()),
+                     " still has a process, so it can't be replaced; wait for that to end"));
+  }
+  ASSIGN_OR_RETURN(const std::shared_ptr<Entry> entry, Build(record, replaced));
+  std::move(reopen).Cancel();
+
+  std::vector<Slice*> predecessors;
+  for (const auto& old : replaced) predecessors.push_back(old->slice.get());
+  entry->slice->Inherit(predecessors);
+  for (const auto& old : replaced) {
+    Remove(*old);
+    events_.Publish({old->slice->id(), "SliceEnded",
+                     absl::StrCat(Quote(spec.name()), " has taken the place of ",
+                                  Quote(old->record.spec().name()))});
+  }
+  Add(entry);
+  spdlog::info("made slice {} ({}): {} on {}", spec.id(), Quote(spec.name()),
+               FormatSize(spec.bytes()), absl::StrJoin(entry->record.gpu_uuids(), ", "));
+  return Describe(*entry, entry->slice->Usage());
+}
+
+absl::StatusOr<Node::Entries> Node::FindReplaced(const v1::SliceSpec& spec) const {
+  Entries replaced = Snapshot();
+  std::erase_if(replaced, [&](const auto& entry) { return !Replaces(spec, entry->slice->id()); });
+  for (const auto& entry : replaced) {
+    if (Siblings(spec, entry->record.spec())) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the slice ", entry->slice->id(), " can only be replaced by one of its own group"));
+  }
+  return replaced;
+}
+
+absl::StatusOr<std::shared_ptr<Node::Entry>> Node::Build(v1::Ledger::Slice record,
+                                                         const Entries& replaced) {
+  const v1::SliceSpec& spec = record.spec();
+  Estates estates;
+  for (const auto& old : replaced) old->slice->AddEstates(estates);
+  ASSIGN_OR_RETURN(const std::vector<Card*> cards, Place(spec, estates));
+  RETURN_IF_ERROR(ChooseChannel(cards, record));
+
+  const Bytes each = PerGpu(spec.bytes(), cards.size());
+  std::vector<std::unique_ptr<Share>> shares;
+  for (Card* card : cards) {
+    const Bytes lack = std::max<Bytes>(each - estates[card].size, 0);
+    ASSIGN_OR_RETURN(Stock memory, card->Reserve(lack, each));
+    shares.push_back(std::make_unique<Share>(*card, lack, each, std::move(memory)));
+    record.add_gpu_uuids(card->uuid());
+  }
+  std::shared_ptr<Entry> entry = MakeEntry(record, std::move(shares));
+  absl::Cleanup discard = [&] {
+    std::error_code ignored;
+    fs::remove_all(DirectoryOf(spec.id()), ignored);
+  };
+  ASSIGN_OR_RETURN(entry->server, SliceServer::Start(*entry->slice, DirectoryOf(spec.id())));
+  RETURN_IF_ERROR(ledger_->Update([&](v1::Ledger& ledger) {
+    auto& slices = *ledger.mutable_slices();
+    slices.erase(std::remove_if(slices.begin(), slices.end(),
+                                [&](const auto& old) { return Replaces(spec, old.spec().id()); }),
+                 slices.end());
+    *slices.Add() = record;
+  }));
+  std::move(discard).Cancel();
+  return entry;
+}
+
+}  // namespace gpuslice

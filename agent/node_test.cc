@@ -1,0 +1,383 @@
+// Making and ending slices: placement, IMEX channels, the ledger and restarts.
+
+#include <fstream>
+
+#include "agent/metrics.h"
+#include "agent/test_node.h"
+#include "common/layout.h"
+
+namespace gpuslice {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Optional;
+
+Links AllLinked(size_t count, Link link) { return {count, std::vector(count, link)}; }
+
+TEST(PlanPlacement, TakesTheTightestFitAndTheLowestIndex) {
+  const std::vector<GpuSpace> gpus = {{9_GiB}, {3_GiB}, {5_GiB}, {5_GiB}};
+  const Links links = AllLinked(4, Link::kNone);
+  EXPECT_THAT(PlanPlacement(gpus, links, 1, 4_GiB), Optional(ElementsAre(2)));
+  EXPECT_THAT(PlanPlacement(gpus, links, 1, 9_GiB), Optional(ElementsAre(0)));
+  EXPECT_EQ(PlanPlacement(gpus, links, 1, 9_GiB + kPage), std::nullopt);
+}
+
+TEST(PlanPlacement, PrefersNvlinkThenSiblingsThenOneNumaNode) {
+  std::vector<GpuSpace> gpus = {{1_GiB, 0}, {5_GiB, 0}, {1_GiB, 1}, {9_GiB, 1}};
+  Links links = AllLinked(4, Link::kPcie);
+  EXPECT_THAT(PlanPlacement(gpus, links, 2, 1_GiB), Optional(ElementsAre(0, 1)));
+  gpus[0].has_sibling = gpus[2].has_sibling = true;
+  EXPECT_THAT(PlanPlacement(gpus, links, 2, 1_GiB), Optional(ElementsAre(0, 2)));
+  links[1][3] = links[3][1] = Link::kNvlink;
+  EXPECT_THAT(PlanPlacement(gpus, links, 2, 1_GiB), Optional(ElementsAre(1, 3)));
+}
+
+TEST(PlanPlacement, NeedsPeerAccessBothWays) {
+  Links links = AllLinked(2, Link::kNvlink);
+  links[1][0] = Link::kNone;
+  EXPECT_EQ(PlanPlacement(std::vector<GpuSpace>{{1_GiB}, {1_GiB}}, links, 2, 1_GiB), std::nullopt);
+}
+
+class PlacementTest : public NodeTest {
+ protected:
+  // GPU 0 is full, and GPU 1 is the tightest fit.
+  std::vector<int> PlaceOn(const std::string& topology, int gpus) {
+    options_.cards.hold_unsold = false;
+    Boot("8x2Gi,topology=" + topology);
+    Create(Spec("full", 1536_MiB));
+    Create(Spec("half", 768_MiB));
+    Create(Spec("wide", gpus * 512_MiB, "", gpus));
+    return GpusOf("wide");
+  }
+};
+
+TEST_F(PlacementTest, OnASwitchTakesTheTightestGpusOfOneNumaNode) {
+  EXPECT_THAT(PlaceOn("nvswitch", 2), ElementsAre(1, 2));
+  EXPECT_THAT(PlaceOn("nvswitch", 4), ElementsAre(4, 5, 6, 7));
+}
+
+TEST_F(PlacementTest, WithPairsTakesWholePairs) {
+  EXPECT_THAT(PlaceOn("pairs", 2), ElementsAre(2, 3));
+  EXPECT_THAT(PlaceOn("pairs", 6), ElementsAre(2, 3, 4, 5, 6, 7));
+}
+
+TEST_F(PlacementTest, OnPcieStaysInOneNumaNode) {
+  EXPECT_THAT(PlaceOn("pcie", 3), ElementsAre(1, 2, 3));
+  EXPECT_THAT(PlaceOn("pcie", 4), ElementsAre(4, 5, 6, 7));
+}
+
+TEST_F(PlacementTest, WithoutPeersOnlySingleGpusAreSold) {
+  EXPECT_THAT(PlaceOn("none", 1), ElementsAre(1));
+  EXPECT_THAT(node_->CreateSlice(Spec("two", 1_GiB, "", 2)),
+              FailsWith(Code::kOutOfRange, "no 2 GPUs that can all reach each other"));
+}
+
+TEST_F(PlacementTest, SiblingsShareAGpuWhereTheyFit) {
+  Boot("2x4Gi");
+  Create(Spec("other", 3_GiB));
+  Create(Spec("a", 1_GiB, "pod"));
+  Create(Spec("b", 256_MiB, "pod"));
+  Create(Spec("c", 256_MiB));
+  EXPECT_THAT(GpusOf("b"), ElementsAre(1));
+  EXPECT_THAT(GpusOf("c"), ElementsAre(0));
+}
+
+TEST_F(PlacementTest, TellsNeverFromNotNow) {
+  Boot("2x4Gi");
+  Create(Spec("a", 6_GiB, "", 2));
+  EXPECT_THAT(node_->CreateSlice(Spec("b", 1_GiB)),
+              FailsWith(Code::kResourceExhausted, "the most that is free is 636 MiB"));
+  EXPECT_THAT(node_->CreateSlice(Spec("b", 4_GiB)), FailsWith(Code::kOutOfRange, "more GPUs"));
+}
+
+TEST_F(NodeTest, HoldsAllButTheHeadroomOrOnlyItsSlices) {
+  Boot();
+  EXPECT_EQ(DriverFree(), options_.cards.headroom);
+  Create(Spec("a", 1_GiB + kPage));
+  EXPECT_EQ(DriverFree(), options_.cards.headroom);
+
+  options_.cards.hold_unsold = false;
+  Boot();
+  const Bytes free = DriverFree();
+  Create(Spec("a", 1_GiB));
+  EXPECT_EQ(DriverFree(), free - 1_GiB);
+  Release("a");
+  EXPECT_EQ(DriverFree(), free);
+}
+
+TEST_F(NodeTest, AnySizeIsSoldWhileAStrangerHasTheHeadroom) {
+  Boot();
+  const Chunk taken = machine_->hardware->devices[0].Carve(DriverFree()).value();
+  ASSERT_THAT(node_->CreateSlice(Spec("a", 1_GiB + kPage)), IsOk());
+  ASSERT_THAT(Resize("a", 2_GiB + 10_MiB), IsOk());
+  const Bytes rest = node_->Status().gpus(0).capacity_bytes() - Describe("a").bytes();
+  ASSERT_THAT(node_->CreateSlice(Spec("b", rest)), IsOk());
+  EXPECT_EQ(DriverFree(), 0);
+}
+
+TEST_F(NodeTest, ARepeatedRequestGivesTheSameSliceAndANameIsTakenOnce) {
+  Boot();
+  Create(Spec("a", 1_GiB));
+  const std::string before = Books();
+  EXPECT_EQ(Create(Spec("a", 2_GiB)).bytes(), 1_GiB);
+  v1::SliceSpec namesake = Spec("b", 1_GiB);
+  namesake.set_name("a");
+  EXPECT_THAT(node_->CreateSlice(namesake), FailsWith(Code::kAlreadyExists, "another name"));
+  EXPECT_TRUE(node_->ReleaseSlice("a").value());  // A name is not an id.
+  EXPECT_EQ(Books(), before);
+}
+
+TEST_F(NodeTest, RefusesMalformedSpecs) {
+  Boot();
+  const std::string before = Books();
+  auto expect_refusal = [&](const char* why, auto change) {
+    v1::SliceSpec spec = Spec("a", 1_GiB);
+    change(spec);
+    EXPECT_THAT(node_->CreateSlice(spec), FailsWith(Code::kInvalidArgument, why));
+  };
+  expect_refusal("slice id", [](auto& spec) { spec.set_id("../../escape"); });
+  expect_refusal("slice id", [](auto& spec) { spec.set_id("short"); });
+  expect_refusal("control characters", [](auto& spec) { spec.set_name("two\nlines"); });
+  expect_refusal("can't be", [](auto& spec) { spec.set_bytes(-1_GiB); });
+  expect_refusal("can't be", [](auto& spec) { spec.set_bytes(INT64_MAX); });
+  expect_refusal("maximum", [](auto& spec) { spec.set_max_bytes(-1); });
+  expect_refusal("at most 16", [](auto& spec) { spec.set_gpu_count(~0U); });
+  expect_refusal("upgrade", [](auto& spec) { spec.set_allocator(static_cast<v1::Allocator>(3)); });
+  expect_refusal("can't see process", [](auto& spec) { spec.set_owner_pid(77); });
+  EXPECT_EQ(Books(), before);
+}
+
+TEST_F(NodeTest, AReleasedSliceEndsWithItsLastProcess) {
+  Boot();
+  const std::string empty = Books();
+  Create(Spec("a", 7_GiB));
+  FakeProcess& process = Join("a");
+  EXPECT_FALSE(node_->ReleaseSlice(IdOf("a")).value());
+  RunFor(2s);
+  EXPECT_TRUE(Describe("a").ending());
+  EXPECT_EQ(process.Take(1_GiB), Result::kOk);
+  EXPECT_THAT(node_->CreateSlice(Spec("b", 7_GiB)), FailsWith(Code::kResourceExhausted, "now"));
+  End(process, "a");
+  RunFor(200ms);
+  EXPECT_EQ(Books(), empty);
+}
+
+TEST_F(NodeTest, ASliceEndsWithItsOwnerEvenIfThePidIsUsedAgain) {
+  Boot();
+  host().Start(50);
+  v1::SliceSpec spec = Spec("a", 1_GiB);
+  spec.set_owner_pid(50);
+  Create(spec);
+  RunFor(100ms);
+  EXPECT_TRUE(Describe("a").has_spec());
+  host().Start(50);
+  RunFor(100ms);
+  EXPECT_FALSE(Describe("a").has_spec());
+}
+
+TEST_F(NodeTest, MemoryThatIsStillMappedIsNotSoldAgain) {
+  Boot("1x4Gi");
+  Create(Spec("a", 3_GiB));
+  FakeProcess& process = Join("a");
+  ASSERT_EQ(process.Take(3_GiB), Result::kOk);
+  auto inherited_by_a_child = std::move(process.mapped);
+  End(process, "a");
+  Release("a");
+  EXPECT_THAT(node_->CreateSlice(Spec("b", 3_GiB)), FailsWith(Code::kResourceExhausted, "held"));
+  inherited_by_a_child.clear();
+  EXPECT_THAT(node_->CreateSlice(Spec("b", 3_GiB)), IsOk());
+}
+
+TEST_F(NodeTest, EndingSlicesOfOneNameHaveSeriesOfTheirOwn) {
+  Boot();
+  for (const char* name : {"a", "b"}) {
+    v1::SliceSpec spec = Spec(name, 1_GiB);
+    spec.set_name("same");
+    Create(spec);
+    Join(name);
+    ASSERT_FALSE(node_->ReleaseSlice(IdOf(name)).value());
+  }
+  std::istringstream lines(RenderMetrics(node_->Status()));
+  std::set<std::string> seen;
+  for (std::string line; std::getline(lines, line);) EXPECT_TRUE(seen.insert(line).second) << line;
+}
+
+class ImexTest : public NodeTest {
+ protected:
+  absl::StatusOr<v1::Slice> Ask(const std::string& name, const std::string& group,
+                                v1::HandleType type = v1::HANDLE_TYPE_AUTO) {
+    v1::SliceSpec spec = Spec(name, 128_MiB, group);
+    spec.set_handle_type(type);
+    return node_->CreateSlice(spec);
+  }
+
+  int ChannelFor(const std::string& name, const std::string& group) {
+    const v1::Slice slice = Ask(name, group).value();
+    return slice.has_imex_channel() ? static_cast<int>(slice.imex_channel()) : -1;
+  }
+};
+
+TEST_F(ImexTest, AChannelBelongsToOneGroupUntilItsLastSliceEnds) {
+  Boot("1x4Gi,imex=3");
+  EXPECT_EQ(ChannelFor("a1", "a"), 0);
+  EXPECT_EQ(ChannelFor("alone", ""), 1);
+  EXPECT_EQ(ChannelFor("a2", "a"), 0);
+  EXPECT_EQ(ChannelFor("also-alone", ""), 2);
+  Restart();
+  Release("a1");
+  EXPECT_EQ(ChannelFor("b", "b"), -1);
+  EXPECT_THAT(Describe("b").handle_note(), HasSubstr("belongs to another pod"));
+  EXPECT_THAT(Ask("c", "c", v1::HANDLE_TYPE_FABRIC), FailsWith(Code::kResourceExhausted, "posix"));
+  Release("a2");
+  EXPECT_EQ(ChannelFor("c", "c"), 0);
+}
+
+TEST_F(ImexTest, OnlyAllowedChannelsAreGivenAndOnlyIfWanted) {
+  options_.imex_channels = {2, 2};
+  Boot("1x4Gi,imex=4");
+  EXPECT_FALSE(Ask("a", "a", v1::HANDLE_TYPE_POSIX)->has_imex_channel());
+  EXPECT_EQ(ChannelFor("b", "b"), 2);
+  EXPECT_EQ(ChannelFor("c", "c"), -1);
+}
+
+TEST_F(ImexTest, WithNoChannelAutoSaysWhyAndFabricIsAnError) {
+  Boot();
+  const std::string before = Books();
+  EXPECT_THAT(Ask("a", "", v1::HANDLE_TYPE_FABRIC),
+              FailsWith(Code::kOutOfRange, "no IMEX channel"));
+  EXPECT_EQ(Books(), before);
+  const v1::Slice slice = Ask("a", "").value();
+  EXPECT_EQ(slice.spec().handle_type(), v1::HANDLE_TYPE_POSIX);
+  EXPECT_THAT(slice.handle_note(), HasSubstr("no IMEX channel"));
+}
+
+class LedgerTest : public NodeTest {
+ protected:
+  LedgerTest() {
+    Boot("2x4Gi");
+    Create(Spec("a", 1_GiB));
+    saved_ = ReadFile(LedgerPath()).value();
+  }
+
+  absl::Status OpenWith(const std::string& bytes) {
+    std::ofstream(LedgerPath()) << bytes;
+    absl::StatusOr<std::unique_ptr<Node>> node = Open();
+    if (node.ok()) node_ = *std::move(node);
+    return node.status();
+  }
+
+  std::string saved_;
+};
+
+TEST_F(LedgerTest, EveryCutAndEveryFlippedBitIsNoticed) {
+  for (size_t at = 0; at < saved_.size(); ++at) {
+    EXPECT_THAT(DecodeLedger(saved_.substr(0, at)), FailsWith(Code::kDataLoss, "cut short")) << at;
+    std::string flipped = saved_;
+    flipped[at] = static_cast<char>(flipped[at] ^ (1 << at % 8));
+    EXPECT_THAT(DecodeLedger(flipped), FailsWith(Code::kDataLoss, "damaged")) << at;
+  }
+}
+
+TEST_F(LedgerTest, ABadFileIsNamedAndLeftAsItIs) {
+  EXPECT_THAT(OpenWith("nonsense"), FailsWith(Code::kDataLoss, LedgerPath().string()));
+  EXPECT_EQ(ReadFile(LedgerPath()).value(), "nonsense");
+
+  v1::Ledger ledger = DecodeLedger(saved_).value();
+  ledger.set_version(Ledger::kVersion + 1);
+  EXPECT_THAT(OpenWith(EncodeLedger(ledger)), FailsWith(Code::kFailedPrecondition, "newer"));
+  EXPECT_TRUE(fs::exists(options_.state_dir / layout::kSlicesDir / IdOf("a")));
+}
+
+TEST_F(LedgerTest, ASliceOnMoreGpusThanItAskedForIsDamage) {
+  v1::Ledger ledger = DecodeLedger(saved_).value();
+  ledger.mutable_slices(0)->add_gpu_uuids(machine_->control.Uuid(1));
+  EXPECT_THAT(DecodeLedger(EncodeLedger(ledger)), FailsWith(Code::kDataLoss, "damaged"));
+}
+
+TEST_F(LedgerTest, SlicesEndWithAReboot) {
+  host().Write("sys/kernel/random/boot_id", "second-boot\n");
+  Restart();
+  EXPECT_THAT(node_->Status().slices(), IsEmpty());
+  EXPECT_TRUE(fs::is_empty(options_.state_dir / layout::kSlicesDir));
+}
+
+TEST_F(LedgerTest, ASliceEndsEvenIfTheLedgerCannotBeWritten) {
+  {
+    const auto broken = BreakLedger();
+    Release("a");
+  }
+  EXPECT_EQ(node_->Status().gpus(0).reserved_bytes(), 0);
+  Create(Spec("b", 1_GiB));
+  Restart();
+  EXPECT_FALSE(Describe("a").has_spec());
+  EXPECT_TRUE(Describe("b").has_spec());
+}
+
+TEST_F(LedgerTest, ARestartKeepsSizesCeilingsAndCapacity) {
+  v1::SliceSpec spec = Spec("b", 2_GiB, "pod", 2);
+  spec.set_max_bytes(4_GiB);
+  Create(spec);
+  ASSERT_THAT(Resize("b", 3_GiB), IsOk());
+  Restart();
+  EXPECT_EQ(Describe("b").bytes(), 3_GiB);
+  EXPECT_EQ(Describe("b").spec().max_bytes(), 4_GiB);
+  EXPECT_EQ(node_->Status().gpus(0).reserved_bytes(), 2560_MiB);
+  EXPECT_EQ(DriverFree(0), options_.cards.headroom);
+}
+
+TEST_F(LedgerTest, ASliceWhoseGpuIsGoneEndsAndLeavesTheOthersTheirMemory) {
+  v1::Ledger ledger = DecodeLedger(saved_).value();
+  *ledger.add_slices() = ledger.slices(0);
+  v1::Ledger::Slice& gone = *ledger.mutable_slices(0);
+  gone.mutable_spec()->set_id(IdOf("gone"));
+  gone.mutable_spec()->set_gpu_count(2);
+  gone.add_gpu_uuids("GPU-that-was-removed");
+  ASSERT_THAT(OpenWith(EncodeLedger(ledger)), IsOk());
+  EXPECT_THAT(EventsWith("SliceEnded"), ElementsAre(HasSubstr("GPUs is gone")));
+  EXPECT_EQ(node_->Status().gpus(0).reserved_bytes(), 1_GiB);
+  EXPECT_EQ(DriverFree(0), options_.cards.headroom);
+}
+
+TEST_F(LedgerTest, AfterARestartAProcessIsChargedForWhatItClaims) {
+  FakeProcess& before = Join("a");
+  ASSERT_EQ(before.Take(512_MiB), Result::kOk);
+  const std::vector<wire::Entry> chunks = before.answer.entries;
+  const Bytes capacity = node_->Status().gpus(0).capacity_bytes();
+  Restart();
+  FakeProcess& after = Join("a");
+  after.mapped = std::move(before.mapped);
+  ASSERT_EQ(after.Ask({.op = Op::kClaim}, "", chunks), Result::kOk);
+  EXPECT_EQ(after.Take(512_MiB + kPage), Result::kOutOfMemory);
+  ASSERT_EQ(after.Return(chunks), Result::kOk);
+  EXPECT_EQ(after.Take(1_GiB), Result::kOk);
+  RunFor(100ms);
+  EXPECT_EQ(node_->Status().gpus(0).capacity_bytes(), capacity);
+  EXPECT_EQ(DriverFree(0), options_.cards.headroom);
+}
+
+// An upgraded agent finds such a file, so the fixture never changes.
+TEST(LedgerFormat, Version1IsStillRead) {
+  const auto ledger = Ledger::Open(GPUSLICE_TESTDATA "/ledger-v1", "boot-1");
+  ASSERT_THAT(ledger, IsOk());
+  const v1::Ledger contents = (*ledger)->Read();
+  EXPECT_EQ(contents.gpus(0).usable_bytes(), 79_GiB);
+  ASSERT_EQ(contents.slices_size(), 1);
+  const v1::Ledger::Slice& slice = contents.slices(0);
+  EXPECT_EQ(slice.spec().id(), "pod-0123456789abcdef");
+  EXPECT_EQ(slice.spec().bytes(), 8_GiB);
+  EXPECT_EQ(slice.spec().max_bytes(), 16_GiB);
+  EXPECT_EQ(slice.spec().allocator(), v1::ALLOCATOR_DRIVER);
+  EXPECT_EQ(slice.spec().group(), "uid");
+  EXPECT_EQ(slice.spec().tenant().container(), "main");
+  EXPECT_EQ(slice.spec().owner_pid(), 42);
+  EXPECT_EQ(slice.owner_start_time(), 1234);
+  EXPECT_EQ(slice.bytes(), 12_GiB);
+  EXPECT_THAT(slice.gpu_uuids(), ElementsAre("GPU-0", "GPU-1"));
+  EXPECT_TRUE(slice.ending());
+  EXPECT_EQ(slice.imex_channel(), 3);
+}
+
+}  // namespace
+}  // namespace gpuslice
