@@ -1,6 +1,7 @@
 """The suites that CI runs on the simulated driver, on the real one."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import BUILD
@@ -12,10 +13,30 @@ def test_conformance():
     subprocess.run([BUILD / "testbin/conformance_test", "--real", "--gtest_brief=1"], check=True)
 
 
+def cases_of(suite):
+    for line in subprocess.check_output([suite, "--gtest_list_tests"], text=True).splitlines():
+        if not line.startswith(" "):
+            group = line.split()[0]
+        else:
+            yield group + line.split()[0]
+
+
 @pytest.mark.parametrize("allocator", ["arena", "driver"])
 def test_shim(start_agent, allocator):
+    """Each case has a slice of its own, beside other cases."""
     agent = start_agent("--only-gpus", "0")
-    suite = (BUILD / "testbin/shim_test", "--gtest_brief=1")
-    done = agent.cli("run", "--memory", "4Gi", "--allocator", allocator, "--", *suite)
-    print(done.stdout, done.stderr)
-    assert done.returncode == 0
+    suite = BUILD / "testbin/shim_test"
+
+    def run(case):
+        command = ("timeout", "-s", "KILL", "30", suite, f"--gtest_filter={case}")
+        return case, agent.cli("run", "--memory", "4Gi", "--allocator", allocator, "--", *command)
+
+    with ThreadPoolExecutor(4) as pool:
+        results = dict(pool.map(run, cases_of(suite)))
+    failed = [case for case, done in results.items() if done.returncode != 0]
+    for case in failed:
+        print(f"{case} ended with {results[case].returncode}:")
+        print(results[case].stdout, results[case].stderr)
+    passed = sum("[       OK ]" in done.stdout for done in results.values())
+    print(f"\n{allocator}: {passed} cases passed, {len(results) - passed - len(failed)} skipped")
+    assert passed and not failed

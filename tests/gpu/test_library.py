@@ -77,7 +77,7 @@ def all_equal(tensor, value):
 class TestInSlice:
     __test__ = INSIDE
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def cupy(self):
         return importlib.import_module("cupy")
 
