@@ -45,6 +45,13 @@ def test_a_program_without_the_shim_takes_no_chunks(start_agent, mode):
     eventually(lambda: agent.metric("gpuslice_slice_missing_bytes") == 0, "the memory to return")
 
 
+def test_an_ordinary_program_without_the_shim_gets_no_context(start_agent):
+    start_agent("--only-gpus", "0")
+    stranger = Program(TENANT, "info")
+    assert stranger.line() == "info: CUDA_ERROR_OUT_OF_MEMORY"
+    assert stranger.wait() == 0
+
+
 def test_a_process_that_bypasses_the_shim_and_goes_over_is_killed(start_agent):
     agent = start_agent("--only-gpus", "0")
     modest, greedy = agent.tenant("--memory 2Gi"), agent.tenant("--memory 2Gi")
