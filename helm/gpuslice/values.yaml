@@ -42,7 +42,7 @@ agent:
   overLimit: kill
   # What happens to a pod's process that uses a managed GPU and has no slice: report or kill.
   withoutSlice: report
-  # The IMEX channels that slices with fabric handles may get, such as 0-63; none if empty.
+  # The IMEX channels that pods may get for fabric handles, such as 1-63; all that exist if empty.
   imexChannels: ""
   # Serves /metrics, /healthz and /readyz.
   port: 9410
