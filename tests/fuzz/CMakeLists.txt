@@ -1,0 +1,45 @@
+# scripts/fuzz builds these with clang and libFuzzer. Any other build only compiles them.
+option(GPUSLICE_FUZZ "Link the fuzzers; every source needs -fsanitize=fuzzer-no-link" OFF)
+
+if(NOT GPUSLICE_FUZZ)
+  add_library(fuzzers OBJECT
+    annotations_fuzzer.cc checkpoint_fuzzer.cc ledger_fuzzer.cc size_fuzzer.cc slice_fuzzer.cc)
+  target_link_libraries(fuzzers PRIVATE agent_core agent_protos)
+  target_compile_options(fuzzers PRIVATE -O0)
+  return()
+endif()
+
+# The parsers need only messages. The gRPC stubs would take longer to compile than all the rest.
+foreach(name agent device_plugin ledger)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/protos/${name})
+  add_custom_command(
+    OUTPUT ${stem}.pb.cc ${stem}.pb.h
+    COMMAND ${PROTOC} -I${PROJECT_SOURCE_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
+            ${PROJECT_SOURCE_DIR}/protos/${name}.proto
+    DEPENDS ${PROJECT_SOURCE_DIR}/protos/${name}.proto)
+  list(APPEND messages ${stem}.pb.cc)
+endforeach()
+find_package(ZLIB REQUIRED)
+pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
+add_library(fuzz_messages STATIC ${messages})
+target_compile_options(fuzz_messages PRIVATE -w -fno-sanitize=all)
+target_include_directories(fuzz_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(fuzz_messages PUBLIC PkgConfig::protobuf)
+
+add_custom_target(fuzzers)
+function(gpuslice_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  list(TRANSFORM arg_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc ${arg_SOURCES})
+  target_link_libraries(${name}_fuzzer PRIVATE common ${arg_LIBRARIES})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  set_target_properties(${name}_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${GPUSLICE_TEST_DIR})
+  add_dependencies(fuzzers ${name}_fuzzer)
+endfunction()
+
+gpuslice_fuzzer(annotations SOURCES plugin/annotations.cc LIBRARIES fuzz_messages)
+gpuslice_fuzzer(checkpoint SOURCES plugin/grant.cc
+                           LIBRARIES fuzz_messages nlohmann_json::nlohmann_json)
+gpuslice_fuzzer(ledger SOURCES agent/ledger.cc agent/spec.cc LIBRARIES fuzz_messages ZLIB::ZLIB)
+gpuslice_fuzzer(size)
+gpuslice_fuzzer(slice LIBRARIES agent_core)
