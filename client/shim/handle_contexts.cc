@@ -6,6 +6,7 @@ namespace gpuslice::shim {
 namespace {
 
 constexpr Bytes kContextGuess = 640_MiB;  // One takes 518 MiB on an H100.
+constexpr Bytes kLargestStack = 512_KiB;  // The driver refuses more.
 
 // In doubt it hasn't: its memory must not be freed under the program.
 bool PrimaryHasEnded(const Runtime& rt, CUdevice device) {
@@ -13,6 +14,20 @@ bool PrimaryHasEnded(const Runtime& rt, CUdevice device) {
   int active = 0;
   return rt.driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS &&
          active == 0;
+}
+
+// The driver keeps a stack for every thread that the GPU can hold.
+Bytes GuessStacks(const Runtime& rt, size_t each) {
+  CUdevice device = 0;
+  if (Clamped(each) > kLargestStack || rt.driver.cuCtxGetDevice(&device) != CUDA_SUCCESS) return 0;
+  Bytes size = Clamped(each);
+  for (const CUdevice_attribute factor : {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                          CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR}) {
+    int count = 0;
+    rt.driver.cuDeviceGetAttribute(&count, factor, device);
+    size *= count;
+  }
+  return size;
 }
 
 CUcontext CurrentContext(const Runtime& rt) {
@@ -69,12 +84,13 @@ CUresult DestroyContext(Runtime& rt, decltype(&cuCtxDestroy) real, CUcontext con
 }
 
 CUresult SetLimit(Runtime& rt, decltype(&cuCtxSetLimit) real, CUlimit limit, size_t value) {
+  auto set = [&] { return real(limit, value); };
   size_t before = 0;
-  Lender::Undo undo;
-  if (rt.driver.cuCtxGetLimit(&before, limit) == CUDA_SUCCESS && value > before)
-    undo = [&] { real(limit, before); };
-  return LendHere(
-      rt, 0, [&] { return real(limit, value); }, undo);
+  if (rt.driver.cuCtxGetLimit(&before, limit) != CUDA_SUCCESS || value <= before) {
+    return LendHere(rt, 0, set);
+  }
+  const Bytes guess = limit == CU_LIMIT_STACK_SIZE ? GuessStacks(rt, value) : 0;
+  return LendHere(rt, guess, set, [&] { real(limit, before); });
 }
 
 CUresult EnablePeer(Runtime& rt, decltype(&cuCtxEnablePeerAccess) real, CUcontext peer,
