@@ -22,8 +22,8 @@ TEST_F(Contexts, AreChargedAndRefusedAtTheLimit) {
   CUcontext current = nullptr;
   EXPECT_OK(d.cuCtxGetCurrent(&current));
   EXPECT_EQ(current, made.back());
-  for (CUcontext each : made) EXPECT_OK(d.cuCtxDestroy(each));
-  EXPECT_OK(d.cuCtxSetCurrent(context));
+  // Newest first, so that none stays on this thread's stack.
+  for (; !made.empty(); made.pop_back()) EXPECT_OK(d.cuCtxDestroy(made.back()));
   EXPECT_OK(d.cuMemFree(ballast));
 }
 

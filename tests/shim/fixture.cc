@@ -113,6 +113,11 @@ testing::AssertionResult HasMark(CUdeviceptr address, Bytes size, uint32_t mark)
   return testing::AssertionSuccess();
 }
 
+testing::AssertionResult InSlice::ChargedNoMoreThan(Bytes size) const {
+  if (!Simulated() && Used() < baseline + size) return testing::AssertionSuccess();
+  return Charged(size);
+}
+
 void InSlice::SetUp() {
   static CUcontext primary = StartContext(d);
   context = primary;
@@ -122,7 +127,7 @@ void InSlice::SetUp() {
 
 void InSlice::TearDown() {
   ASSERT_OK(d.cuCtxSetCurrent(context));
-  EXPECT_TRUE(Charged(0));
+  EXPECT_TRUE(ChargedNoMoreThan(0));
   EXPECT_TRUE(FreeMemoryIsReal());
 }
 

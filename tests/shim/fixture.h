@@ -55,6 +55,8 @@ class InSlice : public testing::Test {
   void TearDown() override;
 
   testing::AssertionResult Charged(Bytes size) const { return UseSettlesAt(baseline + size); }
+  // The same after a refusal, which can leave a real context smaller than it was.
+  testing::AssertionResult ChargedNoMoreThan(Bytes size) const;
 
   Driver& d = Shim();
   CUcontext context = nullptr;

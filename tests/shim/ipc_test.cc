@@ -70,7 +70,8 @@ TEST_F(Ipc, OpensAreCountedAndEndWithTheirContext) {
   EXPECT_OK(d.cuIpcCloseMemHandle(view));
   EXPECT_TRUE(HasMark(view, 1_GiB, 6));
   EXPECT_OK(d.cuIpcCloseMemHandle(view));
-  EXPECT_NE(d.cuIpcCloseMemHandle(view), CUDA_SUCCESS);
+  uint64_t type = 0;
+  EXPECT_NE(d.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, view), CUDA_SUCCESS);
 
   CUcontext other = nullptr;
   ASSERT_OK(d.cuCtxCreate(&other, nullptr, 0, 0));

@@ -1,5 +1,6 @@
 // Every way to take memory is charged, refused at the limit, and returned.
 
+#include "sim/install.h"
 #include "tests/shim/ways.h"
 
 namespace gpuslice::shim_test {
@@ -36,7 +37,7 @@ TEST_P(EveryWay, IsChargedUntilItIsGivenBack) {
 
 TEST_P(EveryWay, IsRefusedMoreThanTheSlice) {
   EXPECT_EQ(Try(RoundUp(Total(), kStep)), CUDA_ERROR_OUT_OF_MEMORY);
-  EXPECT_TRUE(Charged(0));
+  EXPECT_TRUE(ChargedNoMoreThan(0));
   EXPECT_OK(Try(kStep));
 }
 
@@ -45,7 +46,7 @@ TEST_P(EveryWay, IsRefusedJustPastTheLimitAndWorksAfterAFree) {
   const Bytes size = RoundDown(Free(), kPage) - kStep / 2;
   const CUdeviceptr ballast = Allocate(size);
   EXPECT_EQ(Try(kStep), CUDA_ERROR_OUT_OF_MEMORY);
-  EXPECT_TRUE(Charged(size));
+  EXPECT_TRUE(ChargedNoMoreThan(size));
   EXPECT_OK(d.cuMemFree(ballast));
   EXPECT_OK(Try(kStep));
 }
@@ -112,6 +113,16 @@ TEST_F(Limit, ALittleManagedMemoryIsCharged) {
   ASSERT_OK(d.cuMemAllocManaged(&address, 4_MiB, CU_MEM_ATTACH_GLOBAL));
   EXPECT_GE(Used(), before + 4_MiB);
   EXPECT_OK(d.cuMemFree(address));
+}
+
+TEST_F(Limit, ALargerStackIsLentItsMemoryBeforeTheFirstTry) {
+  SKIP_UNLESS(Simulated(), "only the simulator counts calls");
+  const sim::Control control(DriverDir());
+  const uint64_t before = control.Calls("cuCtxSetLimit");
+  EXPECT_OK(d.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 8_KiB));
+  EXPECT_EQ(control.Calls("cuCtxSetLimit"), before + 1);
+  EXPECT_EQ(d.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, SIZE_MAX), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(d.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 1_KiB));
 }
 
 TEST_F(Limit, APoolGivesUpWhatItKeepsWhenMemAllocNeedsIt) {

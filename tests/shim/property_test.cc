@@ -128,6 +128,15 @@ void Act(Driver& p, Channel& test) {
   }
 }
 
+// The agent needs free memory on the card to cut a chunk. If calls under way have taken it, a
+// process gets a whole chunk, whose rest is free for its own cuMemAlloc alone.
+bool AgentCanAlwaysCut() {
+  size_t free = 0;
+  size_t total = 0;
+  EXPECT_OK(BEHIND_SHIM(cuMemGetInfo_v2)(&free, &total));
+  return static_cast<Bytes>(free) > 2 * Total();
+}
+
 using Property = InSlice;
 
 TEST_F(Property, TheSliceAgreesWithAShadowTally) {
@@ -142,6 +151,8 @@ TEST_F(Property, TheSliceAgreesWithAShadowTally) {
   const Bytes fair = (Free() - kProcesses * Tolerance()) / (kProcesses * kThreads);
   const Bytes tolerance = Simulated() ? 0 : kProcesses * Tolerance();
 
+  const bool cuts_to_fit = AgentCanAlwaysCut();
+
   auto follow = [&](const Order& order) {
     for (Peer& peer : peers) peer.Send(order);
     Tally sum;
@@ -153,11 +164,13 @@ TEST_F(Property, TheSliceAgreesWithAShadowTally) {
              used <= contexts + sum.most + tolerance;
     })) << Used() - contexts
         << " is not from " << sum.least << " to " << sum.most;
-    EXPECT_TRUE(FreeMemoryIsReal());
+    if (cuts_to_fit || order.quota == 0) {
+      EXPECT_TRUE(FreeMemoryIsReal());
+    }
   };
   for (int round = 0; round < kRounds && !HasFailure(); ++round) {
     SCOPED_TRACE(testing::Message() << "round " << round);
-    follow({kStepsPerRound, fair, true});
+    follow({kStepsPerRound, fair, cuts_to_fit});
     follow({kStepsPerRound, kMaxBytes, false});
     follow({0, fair, true});
   }

@@ -133,7 +133,13 @@ Holding Stack(Bytes size) {
   EXPECT_OK(Shim().cuCtxGetLimit(&before, CU_LIMIT_STACK_SIZE));
   const CUresult result =
       Shim().cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before + RoundDown(size / threads, 16));
-  return {result, 0, [=] { EXPECT_OK(Shim().cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before)); }};
+  auto release = [=] { EXPECT_OK(Shim().cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before)); };
+  if (result != CUDA_SUCCESS && !Simulated()) {
+    // The real driver has dropped the old stacks too, and would take them again at some later time.
+    Shim().cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before + 16);
+    Shim().cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before);
+  }
+  return {result, 0, release};
 }
 
 }  // namespace
