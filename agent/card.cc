@@ -66,6 +66,7 @@ void Card::RefillPool() {
   absl::MutexLock lock(&mutex_);
   RefillLocked();
   carver_.Merge(pool_);
+  carver_.MeasureSpare();
 }
 
 void Card::StopHolding() {

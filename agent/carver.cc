@@ -18,24 +18,52 @@ Bytes SmallChange(Bytes whole, Bytes piece) {
   return piece <= kSmallChange / 2 && whole >= 2 * kSmallChange ? kSmallChange - piece : 0;
 }
 
+// Removes the smallest chunk that `piece` can be cut from, if there is one and `piece` isn't 0.
+Stock TakeOneFor(Stock& stock, Bytes piece) {
+  Stock one;
+  if (std::optional<Chunk> chunk = piece > 0 ? stock.TakeAtLeast(piece) : std::nullopt) {
+    one.Add(*std::move(chunk));
+  }
+  return one;
+}
+
 }  // namespace
 
-std::optional<Bytes> Carver::Spare() const {
+void Carver::AddOpenLoans(Bytes change) {
+  if (change == 0) return;
+  ++loan_changes_;
+  open_loans_ += change;
+}
+
+std::optional<uint64_t> Carver::QuietSpell() const {
+  const uint64_t changes = loan_changes_;
+  return open_loans_ == 0 ? std::optional(changes) : std::nullopt;
+}
+
+std::optional<Carver::Spare> Carver::Measure() {
+  const std::optional<uint64_t> spell = QuietSpell();
   const Bytes open_before = open_loans_;
   const std::optional<Bytes> free = device_.FreeMemory();
   if (!free) return std::nullopt;
-  return *free - std::max(open_before, open_loans_.load());
+  const Bytes certain = *free - std::max(open_before, open_loans_.load());
+  if (spell && spell == QuietSpell()) free_without_loans_ = *free;
+  return Spare{certain, std::max(certain, std::min(free_without_loans_, *free))};
+}
+
+void Carver::MeasureSpare() {
+  absl::MutexLock lock(&mutex_);
+  Measure();
 }
 
 absl::Status Carver::Fill(Stock& stock, Bytes amount, Bytes keep) {
   while (amount >= kPage) {
     absl::MutexLock lock(&mutex_);
-    const std::optional<Bytes> spare = Spare();
+    const std::optional<Spare> spare = Measure();
     if (!spare) {
       return absl::InternalError(
           absl::StrCat(device_.info().uuid, " doesn't answer NVML; check nvidia-smi"));
     }
-    const Bytes size = RoundDown(std::min({amount, kChunkSize, *spare - keep}), kPage);
+    const Bytes size = RoundDown(std::min({amount, kChunkSize, spare->to_keep - keep}), kPage);
     if (size <= 0) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the memory of ", device_.info().uuid,
@@ -44,13 +72,15 @@ absl::Status Carver::Fill(Stock& stock, Bytes amount, Bytes keep) {
     ASSIGN_OR_RETURN(Chunk chunk, device_.Carve(size));
     stock.Add(std::move(chunk));
     amount -= size;
+    free_without_loans_ = std::min(free_without_loans_, spare->for_a_moment - size);
   }
   return absl::OkStatus();
 }
 
-bool Carver::CarveAll(Stock& stock, std::initializer_list<Bytes> sizes) {
+bool Carver::Recut(Stock& stock, std::initializer_list<Bytes> sizes) {
   absl::MutexLock lock(&mutex_);
-  if (Spare().value_or(0) < std::accumulate(sizes.begin(), sizes.end(), Bytes{0})) return false;
+  const Bytes total = std::accumulate(sizes.begin(), sizes.end(), Bytes{0});
+  if (Measure().value_or(Spare{}).for_a_moment < total) return false;
   Stock made;
   for (Bytes size : sizes) {
     if (size == 0) continue;
@@ -58,7 +88,7 @@ bool Carver::CarveAll(Stock& stock, std::initializer_list<Bytes> sizes) {
     if (!chunk.ok()) return false;
     made.Add(*std::move(chunk));
   }
-  stock.Add(std::move(made));
+  stock = std::move(made);  // The old chunks are free before the next caller measures.
   return true;
 }
 
@@ -73,14 +103,12 @@ Stock Carver::TakeWhole(Stock& stock, Bytes amount) {
 Stock Carver::TakeAtMost(Stock& stock, Bytes amount) {
   Stock taken = TakeWhole(stock, amount);
   const Bytes piece = amount - taken.bytes();
-  std::optional<Chunk> whole = piece > 0 ? stock.TakeAtLeast(piece) : std::nullopt;
-  if (!whole) return taken;
-  const Bytes change = SmallChange(whole->size, piece);
-  if (CarveAll(stock, {piece, change, whole->size - piece - change})) {
-    taken.Add(TakeWhole(stock, piece));
-  } else {
-    stock.Add(*std::move(whole));
+  Stock cut = TakeOneFor(stock, piece);
+  const Bytes change = SmallChange(cut.bytes(), piece);
+  if (cut.bytes() > 0 && Recut(cut, {piece, change, cut.bytes() - piece - change})) {
+    taken.Add(*cut.TakeAtLeast(piece));
   }
+  stock.Add(std::move(cut));
   return taken;
 }
 
@@ -97,11 +125,11 @@ Stock Carver::TakeAtLeast(Stock& stock, Bytes amount) {
 Stock Carver::TakeUnsold(Stock& stock, Bytes amount) {
   Stock taken = TakeAtMost(stock, amount);
   const Bytes piece = amount - taken.bytes();
-  std::optional<Chunk> whole = piece > 0 ? stock.TakeAtLeast(piece) : std::nullopt;
-  if (!whole) return taken;
-  const Bytes rest = whole->size - piece;
+  Stock cut = TakeOneFor(stock, piece);
+  if (cut.bytes() == 0) return taken;
+  const Bytes rest = cut.bytes() - piece;
   absl::MutexLock lock(&mutex_);
-  whole.reset();
+  cut = {};
   if (absl::StatusOr<Chunk> chunk = device_.Carve(piece); chunk.ok()) taken.Add(*std::move(chunk));
   if (absl::StatusOr<Chunk> chunk = device_.Carve(rest); chunk.ok()) stock.Add(*std::move(chunk));
   return taken;
@@ -109,14 +137,14 @@ Stock Carver::TakeUnsold(Stock& stock, Bytes amount) {
 
 void Carver::Release(Stock& stock, Bytes amount) {
   const Bytes piece = amount - TakeWhole(stock, amount).bytes();
-  std::optional<Chunk> whole = piece > 0 ? stock.TakeAtLeast(piece) : std::nullopt;
-  if (!whole) return;
-  const Bytes rest = whole->size - piece;
-  const Bytes change = SmallChange(whole->size, piece);
-  if (CarveAll(stock, {change, rest - change})) return;
-  // The one case in which memory that isn't lent is unowned, for the length of one driver call.
+  Stock cut = TakeOneFor(stock, piece);
+  if (cut.bytes() == 0) return;
+  const Bytes rest = cut.bytes() - piece;
+  const Bytes change = SmallChange(cut.bytes(), piece);
+  if (Recut(cut, {change, rest - change})) return stock.Add(std::move(cut));
+  // The one case in which a slice's memory is unowned without being lent, for one driver call.
   absl::MutexLock lock(&mutex_);
-  whole.reset();
+  cut = {};
   if (absl::StatusOr<Chunk> chunk = device_.Carve(rest); chunk.ok()) stock.Add(*std::move(chunk));
 }
 
@@ -124,7 +152,8 @@ void Carver::Merge(Stock& stock) {
   // Fewer are worth keeping: they are the sizes that the slice's programs ask for.
   constexpr size_t kSeveral = 8;
   Stock small = stock.TakeSmallest(kChunkSize, kSeveral);
-  if (small.bytes() > 0 && !CarveAll(stock, {small.bytes()})) stock.Add(std::move(small));
+  if (small.bytes() > 0) Recut(small, {small.bytes()});
+  stock.Add(std::move(small));
 }
 
 }  // namespace gpuslice

@@ -15,13 +15,20 @@ namespace gpuslice {
 // Two rules protect tenants. Nothing is carved from memory that was freed for an open loan. And a
 // chunk is split or merged by making the new ones first, from spare memory, so its bytes are never
 // up for grabs; with no spare memory it is left as it is. Thread-safe; a Stock is the caller's.
+//
+// Nobody can tell how much of an open loan the driver has spent. Filling assumes that it has spent
+// none. A split or merge gives back what it takes, so it may use what was free before loans opened.
 class Carver {
  public:
   explicit Carver(const Device& device) : device_(device) {}
 
   // Call it before freeing memory for a loan, and with the negative when the loan closes.
-  void AddOpenLoans(Bytes change) { open_loans_ += change; }
+  void AddOpenLoans(Bytes change);
   Bytes open_loans() const { return open_loans_; }
+  // Returns nullopt while a loan is open. Equal results mean that none was open in between.
+  std::optional<uint64_t> QuietSpell() const;
+  // Call it now and then, so that the figure from before loans opened is a recent one.
+  void MeasureSpare();
 
   // Adds `amount` to `stock`, leaving `keep` free on the GPU. On failure it adds what it can.
   absl::Status Fill(Stock& stock, Bytes amount, Bytes keep);
@@ -43,18 +50,25 @@ class Carver {
   void Merge(Stock& stock);
 
  private:
+  struct Spare {
+    Bytes to_keep;
+    Bytes for_a_moment;
+  };
+
   // Returns nullopt while NVML fails.
-  std::optional<Bytes> Spare() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Spare> Measure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Removes chunks that add up to at most `amount`.
   static Stock TakeWhole(Stock& stock, Bytes amount);
-  // Adds a chunk of each of `sizes` to `stock`, or none.
-  bool CarveAll(Stock& stock, std::initializer_list<Bytes> sizes);
+  // Replaces the chunks of `stock` by one of each of `sizes`, or changes nothing.
+  bool Recut(Stock& stock, std::initializer_list<Bytes> sizes);
 
   const Device& device_;
   std::atomic<Bytes> open_loans_ = 0;
+  std::atomic<uint64_t> loan_changes_ = 0;
   // Held from measuring spare memory to carving it, for at most one chunk's worth. Two threads
   // would otherwise count on the same bytes, and the second get those of a loan.
   absl::Mutex mutex_;
+  Bytes free_without_loans_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpuslice

@@ -26,6 +26,16 @@ class CarverTest : public testing::Test {
     return sizes;
   }
 
+  // Makes it likely that threads overlap.
+  void SlowDownTheDriver() {
+    static decltype(Driver::cuMemCreate) create;
+    create = machine_.hardware->driver.cuMemCreate;
+    machine_.hardware->driver.cuMemCreate = [](auto... arguments) {
+      for (int i = 0; i < 100; ++i) std::this_thread::yield();
+      return create(arguments...);
+    };
+  }
+
   TestMachine machine_{"1x4Gi"};
   const Device& device_ = machine_.hardware->devices[0];
   Carver carver_{device_};
@@ -49,8 +59,11 @@ TEST_F(CarverTest, BlamesNoProcessWhenNvmlFails) {
 
 TEST_F(CarverTest, NeverCarvesIntoAnOpenLoan) {
   Stock stock = StockOf({128_MiB});
-  LeaveFree(1_GiB + 64_MiB);
+  Stock lent = StockOf({1_GiB});
+  LeaveFree(64_MiB);
+  carver_.MeasureSpare();
   carver_.AddOpenLoans(1_GiB);
+  lent = {};
   EXPECT_EQ(carver_.TakeAtMost(stock, 2_MiB).bytes(), 0);
   EXPECT_FALSE(carver_.Fill(stock, 512_MiB, 0).ok());
   EXPECT_EQ(Free(), 1_GiB);
@@ -60,13 +73,7 @@ TEST_F(CarverTest, NeverCarvesIntoAnOpenLoan) {
 }
 
 TEST_F(CarverTest, SlicesThatCarveAtOnceStayOutOfAnOpenLoanToo) {
-  // A slow driver lets every thread see the same spare memory.
-  static decltype(Driver::cuMemCreate) create;
-  create = machine_.hardware->driver.cuMemCreate;
-  machine_.hardware->driver.cuMemCreate = [](auto... arguments) {
-    for (int i = 0; i < 100; ++i) std::this_thread::yield();
-    return create(arguments...);
-  };
+  SlowDownTheDriver();
   LeaveFree(1_GiB + 128_MiB);
   carver_.AddOpenLoans(1_GiB);
   for (int round = 0; round < 10; ++round) {
@@ -79,6 +86,51 @@ TEST_F(CarverTest, SlicesThatCarveAtOnceStayOutOfAnOpenLoanToo) {
     threads.clear();
     ASSERT_EQ(Free(), 1_GiB);
   }
+}
+
+TEST_F(CarverTest, SplitsInTheHeadroomBesideALoanThatIsSpent) {
+  Stock stock = StockOf({128_MiB, 128_MiB});
+  LeaveFree(128_MiB);
+  carver_.MeasureSpare();
+  carver_.AddOpenLoans(640_MiB);
+  EXPECT_EQ(carver_.TakeAtLeast(stock, 2_MiB).bytes(), 2_MiB);
+  EXPECT_FALSE(carver_.Fill(stock, 2_MiB, 0).ok());
+  LeaveFree(16_MiB);
+  EXPECT_EQ(carver_.TakeAtMost(stock, 2_MiB).bytes(), 0) << "the headroom has gone since";
+}
+
+TEST_F(CarverTest, ManySplitsAtOnceNeedRoomForOnlyOne) {
+  std::vector<Stock> stocks(8);
+  for (Stock& stock : stocks) stock = StockOf({128_MiB});
+  std::vector<Stock> pieces(stocks.size());
+  LeaveFree(128_MiB);
+  SlowDownTheDriver();
+  {
+    std::vector<std::jthread> threads(stocks.size());
+    for (size_t i = 0; i < stocks.size(); ++i) {
+      threads[i] = std::jthread([&, i] { pieces[i] = carver_.TakeAtLeast(stocks[i], 2_MiB); });
+    }
+  }
+  for (const Stock& piece : pieces) EXPECT_EQ(piece.bytes(), 2_MiB);
+}
+
+TEST_F(CarverTest, ANeighboursLoanThatClosesMeanwhileIsNoRobbery) {
+  Card card(device_, Free(), {.hold_unsold = false});
+  card.Restore(256_MiB, 256_MiB);
+  Share share(card, 256_MiB, 256_MiB, {});
+  LeaveFree(256_MiB);
+  card.carver().AddOpenLoans(640_MiB);
+  static Carver* carver;
+  static decltype(Nvml::nvmlDeviceGetMemoryInfo_v2) measure;
+  carver = &card.carver();
+  measure = machine_.hardware->nvml.nvmlDeviceGetMemoryInfo_v2;
+  machine_.hardware->nvml.nvmlDeviceGetMemoryInfo_v2 = [](auto... arguments) {
+    carver->AddOpenLoans(-carver->open_loans());
+    return measure(arguments...);
+  };
+  share.Balance(machine_.host.Now());
+  EXPECT_FALSE(share.Contended(machine_.host.Now()));
+  EXPECT_EQ(share.Missing(), 0);
 }
 
 TEST_F(CarverTest, SplitsFromSpareMemoryAndLeavesSmallChange) {

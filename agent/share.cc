@@ -56,9 +56,13 @@ void Share::Balance(Time now) {
   const Bytes surplus = Idle() - RoundDown(std::max<Bytes>(Free(), 0), kPage);
   if (surplus > 0) carver.Release(idle_, surplus);
 
-  // With a loan open on the card, the carver holds back, and the memory is still to be had later.
   if (!carver.Fill(idle_, Missing(), 0).ok()) {
-    if (carver.open_loans() == 0) robbed_at_ = now;
+    // With a loan open on the card the carver holds back, and the memory is still to be had later.
+    // So only a second failure, with none open all the while, shows that it is gone.
+    const std::optional<uint64_t> spell = carver.QuietSpell();
+    if (spell && !carver.Fill(idle_, Missing(), 0).ok() && spell == carver.QuietSpell()) {
+      robbed_at_ = now;
+    }
     idle_.Add(card_.Compensate(Missing()));
   }
   if (Missing() == 0) {
