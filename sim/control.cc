@@ -92,6 +92,18 @@ int64_t Control::FreeMemory(int gpu) {
   return memory_->FreeBytes(gpu);
 }
 
+int64_t Control::RdmaMemory(int gpu) {
+  FreeMemory(gpu);  // Removes the allocations that have ended.
+  const Machine::Lock lock(*machine_);
+  const State& state = machine_->state();
+  int64_t bytes = 0;
+  for (uint32_t i = 0; i < state.memory_records; ++i) {
+    const MemoryRecord& record = state.memory[i];
+    if (record.serial != 0 && record.traits.gpu == gpu && record.traits.rdma) bytes += record.size;
+  }
+  return bytes;
+}
+
 void Control::RaiseXid(int gpu, int xid) {
   CheckGpu(gpu);
   machine_->RaiseXid(gpu, xid);

@@ -49,6 +49,8 @@ class Control {
   int GpuCount() const;
   std::string Uuid(int gpu) const;
   int64_t FreeMemory(int gpu);
+  // How much of the memory in use was created RDMA-capable, which an importer can't see.
+  int64_t RdmaMemory(int gpu);
 
   void RaiseXid(int gpu, int xid);
   // Raises XID 79. Until RestoreGpu, NVML calls and new work on the GPU fail.

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "sim/install.h"
 #include "tests/shim/fixture.h"
 
 namespace gpuslice::shim_test {
@@ -103,6 +104,17 @@ TEST_F(Pointers, CanBePreparedForRdma) {
   EXPECT_OK(
       d.cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, address));
   EXPECT_EQ(capable, supported);
+  EXPECT_OK(d.cuMemFree(address));
+}
+
+TEST_F(Pointers, AreInMemoryThatWasCreatedForRdma) {
+  SKIP_UNLESS(Simulated(), "the real driver doesn't say how imported memory was created");
+  const Bytes size = RoundDown(Free(), kPage);
+  const CUdeviceptr address = Allocate(size);
+  sim::Control control(DriverDir());
+  Bytes capable = 0;
+  for (int gpu = 0; gpu < control.GpuCount(); ++gpu) capable += control.RdmaMemory(gpu);
+  EXPECT_GE(capable, size);
   EXPECT_OK(d.cuMemFree(address));
 }
 

@@ -25,7 +25,7 @@ IN_SHIM_TEST = {
     "past_the_limit": "*.IsRefused*",
     "odd_arguments_and_foreign_pointers": "*.OddArguments*:*.BadArguments*",
     "tensors_shared_between_processes": "Ipc.*:Pointers.HaveTheAttributes*",
-    "memory_is_registered_for_rdma": "Pointers.CanBePreparedForRdma",
+    "memory_is_registered_for_rdma": "Pointers.*Rdma",
     "fork_before_or_after_init_and_exec": "Processes.AChildForked*:Processes.Exec*",
     "kill_9_in_the_middle_of_an_allocation": "Processes.OneKilled*",
     "two_processes_that_each_want_60_percent": "Processes.TheSecondToWant*",
