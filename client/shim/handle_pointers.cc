@@ -13,6 +13,7 @@ constexpr CUdeviceptr kNowhere = 1;
 
 template <typename Value>
 void Store(void* target, Value value) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the value may be a handle.
   if (target != nullptr) std::memcpy(target, &value, sizeof(value));
 }
 
@@ -31,7 +32,7 @@ bool Describe(const Runtime& rt, const Allocation& allocation, CUpointer_attribu
   const CUdeviceptr first_page = allocation.address / kPage * kPage;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      Store(value, allocation.context);  // NOLINT(bugprone-sizeof-expression)
+      Store(value, allocation.context);
       return true;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
       Store(value, allocation.buffer_id);

@@ -16,9 +16,10 @@ namespace {
 
 // The driver's own function for each hook; null if it is too old to have it.
 struct Originals {
-#define GPUSLICE_FIND(name, count, handler)                     \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>( \
-      RealDriver().Find(#name));  // NOLINT(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GPUSLICE_FIND(name, count, handler) \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(RealDriver().Find(#name));
+  // NOLINTEND(bugprone-macro-parentheses)
   GPUSLICE_ALL_HOOKS(GPUSLICE_FIND)
 #undef GPUSLICE_FIND
 };

@@ -14,7 +14,7 @@ std::string FindSliceDir() {
   Dl_info self{};
   if (dladdr(reinterpret_cast<void*>(&FindSliceDir), &self) != 0) {
     const std::string file = self.dli_fname;
-    const std::string beside =
+    std::string beside =
         file.substr(0, file.rfind('/') + 1) + layout::kBesideShim + "/" + layout::kSliceDir;
     if (access(beside.c_str(), F_OK) == 0) return beside;
   }
