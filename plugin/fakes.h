@@ -67,7 +67,16 @@ class FakeAgent : public Agent {
       }
     }
     if (spec.gpu_count() > 1) return absl::OutOfRangeError("the node has 1 GPU");
-    if (spec.bytes() > Free()) return absl::ResourceExhaustedError("no room");
+    std::vector<std::string> replaced;
+    Bytes free = Free();
+    for (const std::string& id : spec.replaces()) {
+      if (FindSlice(status, id) == nullptr) continue;
+      if (!At(id).pids().empty()) return absl::FailedPreconditionError("it has a process");
+      replaced.push_back(id);
+      free += At(id).bytes();
+    }
+    if (spec.bytes() > free) return absl::ResourceExhaustedError("no room");
+    for (const std::string& id : replaced) End(id);
     v1::Slice& slice = *status.add_slices();
     *slice.mutable_spec() = spec;
     slice.set_bytes(spec.bytes());

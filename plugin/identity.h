@@ -23,7 +23,7 @@ Pod IdentifyPod(const std::string& uid, const std::vector<Grant>& grants,
 struct Start {
   Grant owner;                          // The slice has this grant's id, size and container.
   std::vector<std::string> users;       // The grants whose CDI specs lead to the slice.
-  std::vector<std::string> superseded;  // The slices that must end before it is made.
+  std::vector<std::string> superseded;  // The slices whose place and buffers it takes.
 };
 
 // A plain init container passes its tokens on, and where a later container gets exactly the same

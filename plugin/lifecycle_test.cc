@@ -170,6 +170,20 @@ TEST_F(LifecycleTest, AnInitContainersSliceEndsBeforeTheNextBegins) {
   EXPECT_THAT(Slices(), ElementsAre("ns/a/sidecar 4", "ns/a/main 8"));
 }
 
+TEST_F(LifecycleTest, AnInitContainersSliceStaysUntilItCanBeReplaced) {
+  const Grant init = Admit("a", "init", TokenRange(0, 16), kInit);
+  const Grant main = Admit("a", "main", TokenRange(0, 8));
+  EXPECT_EQ(Start(init), absl::OkStatus());
+  agent_.At(init.id).add_pids(42);
+  EXPECT_THAT(Start(main), FailsWith("it has a process"));
+  EXPECT_FALSE(agent_.At(init.id).ending());
+  EXPECT_THAT(events_.lines, ElementsAre("a WaitingForMemory: it has a process"));
+
+  on_sleep_ = [&] { agent_.At(init.id).clear_pids(); };
+  EXPECT_EQ(Start(main), absl::OkStatus());
+  EXPECT_THAT(agent_.At(main.id).spec().replaces(), ElementsAre(init.id));
+}
+
 TEST_F(LifecycleTest, ASidecarThatRestartsLeavesARunningInitContainerAlone) {
   const Grant sidecar = Admit("a", "sidecar", TokenRange(0, 4));
   const Grant init = Admit("a", "init", TokenRange(4, 8), kInit);

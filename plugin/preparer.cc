@@ -35,7 +35,8 @@ std::string NameSlice(const v1::SliceSpec& spec, const v1::Status& status) {
 }
 
 const char* ReasonFor(const absl::Status& error) {
-  if (absl::IsResourceExhausted(error)) return "WaitingForMemory";
+  if (absl::IsResourceExhausted(error) || absl::IsFailedPrecondition(error))
+    return "WaitingForMemory";
   if (absl::IsOutOfRange(error)) return "SliceImpossible";
   if (absl::IsInvalidArgument(error)) return "InvalidAnnotation";
   return "SliceFailed";
@@ -128,8 +129,8 @@ absl::StatusOr<v1::Slice> Preparer::MakeSlice(const Pod& pod, const Start& start
   spec.mutable_tenant()->set_namespace_(pod.name_space);
   spec.mutable_tenant()->set_pod(pod.name);
   spec.mutable_tenant()->set_container(grant.container);
+  spec.mutable_replaces()->Assign(start.superseded.begin(), start.superseded.end());
 
-  for (const std::string& id : start.superseded) RETURN_IF_ERROR(node_.agent.ReleaseSlice(id));
   reconcile_();  // The tokens may come from a pod that has only just ended.
   for (int attempt = 1;; ++attempt) {
     ASSIGN_OR_RETURN(const v1::Status status, node_.agent.GetStatus());
@@ -138,7 +139,8 @@ absl::StatusOr<v1::Slice> Preparer::MakeSlice(const Pod& pod, const Start& start
     const bool blocked =
         absl::IsResourceExhausted(slice.status()) || absl::IsAlreadyExists(slice.status());
     const bool hopeful = std::ranges::any_of(status.slices(), &v1::Slice::ending);
-    if (!blocked || !hopeful || attempt == kMostAttempts) return slice;
+    const bool predecessor_lives = absl::IsFailedPrecondition(slice.status());
+    if (!(predecessor_lives || (blocked && hopeful)) || attempt == kMostAttempts) return slice;
     sleep_(kRetryInterval);
   }
 }

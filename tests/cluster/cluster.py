@@ -51,6 +51,10 @@ class Cluster:
         (status,) = (c for c in self.daemon()["status"]["containerStatuses"] if c["name"] == name)
         return status
 
+    def kill(self, container_status):
+        task = container_status["containerID"].removeprefix("containerd://")
+        self.sandbox.run("ctr", "tasks", "kill", "--signal", "KILL", task)
+
     def in_agent(self, *command):
         return self.kubectl("exec", "-n", "gpuslice", "daemonset/gpuslice", "--", *command)
 
@@ -146,6 +150,17 @@ class Pod:
         tell = 'until [ -p "$1" ]; do sleep 0.1; done; echo "$0" >"$1"'
         self.exec("sh", "-c", tell, command, f"/dev/shm/{name}", name=name)
         return eventually(lambda: answers()[earlier:], f"{self.name} to answer {command}")[0]
+
+    def crash(self):
+        """Kills its only container, and waits for that to run again."""
+        (before,) = self.status()["containerStatuses"]
+        self.cluster.kill(before)
+
+        def restarted():
+            (status,) = self.status()["containerStatuses"]
+            return status["restartCount"] > before["restartCount"] and status["ready"]
+
+        eventually(restarted, "the container to restart")
 
     def annotate(self, *annotations):
         self.kubectl("annotate", "--overwrite", "pod", self.name, *annotations)

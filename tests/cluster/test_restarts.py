@@ -4,11 +4,6 @@ from cluster import container, total
 from kube_sandbox import GIB, eventually
 
 
-def kill(cluster, container_status):
-    task = container_status["containerID"].removeprefix("containerd://")
-    cluster.sandbox.run("ctr", "tasks", "kill", "--signal", "KILL", task)
-
-
 def slice_ids(cluster):
     return {name: s["spec"]["id"] for name, s in cluster.slices().items()}
 
@@ -20,7 +15,7 @@ def test_a_killed_plugin_catches_up(cluster):
     kept = slice_ids(cluster)["default/stays/main"]
 
     before = cluster.daemon_container("plugin")
-    kill(cluster, before)
+    cluster.kill(before)
     goes.delete("--wait=false")
     stays.annotate("gpuslice.io/target-memory=6Gi")
     assert stays.ask("alloc a 1024") == "ok"
@@ -58,13 +53,7 @@ def test_a_restarted_container_has_the_same_slice(cluster):
     pod = cluster.create("phoenix", container("main", 4), restartPolicy="Always").running()
     assert pod.ask("alloc a 3072") == "ok"
     before = slice_ids(cluster)
-    kill(cluster, pod.status()["containerStatuses"][0])
-
-    def restarted():
-        (status,) = pod.status()["containerStatuses"]
-        return status["restartCount"] == 1 and status["ready"]
-
-    eventually(restarted, "the container to restart")
+    pod.crash()
     assert pod.ask("alloc a 3072") == "ok"
     assert slice_ids(cluster) == before
 

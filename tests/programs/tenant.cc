@@ -8,7 +8,8 @@
 //   alloc NAME MIB    cuMemAlloc                  free NAME
 //   fill NAME BYTE    set every byte              check NAME BYTE  ok or differs
 //   bypass MIB        allocate behind the shim's back, in steps, trying again when refused
-//   hold              sleep for ever
+//   publish NAME MIB  make a named buffer         commit NAME
+//   open NAME         map one, or say NOT_FOUND   hold             sleep for ever
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@
 #include <sstream>
 #include <vector>
 
+#include "client/named_buffer_api.h"
 #include "common/bytes.h"
 #include "common/layout.h"
 #include "gpu/driver.h"
@@ -58,6 +60,19 @@ class Tenant {
     if (result != CUDA_SUCCESS) throw std::runtime_error(driver_.ErrorName(result));
   }
 
+  static void Check(NamedResult result) {
+    if (result == NamedResult::kNotFound) throw std::runtime_error("NOT_FOUND");
+    if (result != NamedResult::kOk)
+      throw std::runtime_error("named buffer error " + std::to_string(static_cast<int>(result)));
+  }
+
+  const NamedBufferApi& Named() const {
+    void* api = nullptr;
+    CALL(cuGetProcAddress_v2, kNamedBufferSymbol, &api, 12000, 0, nullptr);
+    if (api == nullptr) throw std::runtime_error("not in a slice");
+    return *static_cast<const NamedBufferApi*>(api);
+  }
+
   std::string Do(const std::string& verb, const std::string& name, int64_t number) {
     while (verb == "hold") pause();
     if (verb == "nvml") return NvmlMemory();
@@ -90,6 +105,13 @@ class Tenant {
     } else if (verb == "fill") {
       CALL(cuMemsetD8_v2, buffers_.at(name).address, number, buffers_.at(name).size);
       Check(driver_.cuCtxSynchronize());
+    } else if (verb == "publish" || verb == "open") {
+      NamedView view{};
+      Check(verb == "open" ? Named().open(name.c_str(), false, &view)
+                           : Named().create(name.c_str(), 0, number * 1_MiB, &view));
+      buffers_[name] = {view.address, static_cast<Bytes>(view.size)};
+    } else if (verb == "commit") {
+      Check(Named().commit(buffers_.at(name).address));
     } else if (verb == "bypass") {
       Bypass(number * 1_MiB);
     } else if (verb != "device") {
