@@ -31,7 +31,7 @@ def test_shim(start_agent, allocator):
         command = ("timeout", "-s", "KILL", "30", suite, f"--gtest_filter={case}")
         return case, agent.cli("run", "--memory", "4Gi", "--allocator", allocator, "--", *command)
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(6) as pool:
         results = dict(pool.map(run, cases_of(suite)))
     failed = [case for case, done in results.items() if done.returncode != 0]
     for case in failed:
