@@ -15,7 +15,7 @@
 namespace gpuslice {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 ProcessId OwnerOf(const v1::Ledger::Slice& record) {
   return {record.spec().owner_pid(), record.owner_start_time()};
@@ -62,7 +62,7 @@ absl::Status Node::Restore() {
     cards_.push_back(std::make_unique<Card>(device, usable, options_.cards));
   }
   // A full disk must not keep running programs from their agent.
-  const absl::Status written =
+  absl::Status written =
       ledger_->Update([&](v1::Ledger& ledger) { *ledger.mutable_gpus() = gpus; });
   if (!written.ok() && saved.slices().empty()) return written;
   if (!written.ok()) spdlog::error("{}", Message(written));

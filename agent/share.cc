@@ -5,7 +5,7 @@
 namespace gpuslice {
 namespace {
 
-using std::chrono_literals::operator""s;
+using namespace std::chrono_literals;
 
 // A context takes about 6 MiB more from the GPU than NVML charges to its process.
 constexpr Bytes kUnlistedCost = 8_MiB;

@@ -13,7 +13,7 @@
 namespace gpuslice {
 namespace {
 
-using std::chrono_literals::operator""s;
+using namespace std::chrono_literals;
 
 // A process that hasn't answered a recall in this time is stopped, and isn't waited for.
 constexpr auto kRecallPatience = 1s;

@@ -9,7 +9,7 @@
 namespace gpuslice {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 // Time for a recall to be answered, or a refused call to be undone.
 constexpr auto kGrace = 300ms;

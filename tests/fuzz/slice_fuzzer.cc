@@ -91,7 +91,11 @@ class Pod {
                                   .save = [](const SliceSize&) { return absl::OkStatus(); }},
                     std::move(shares), host_, events_);
     }
-    for (pid_t i = 0; i < kProcesses; ++i) peers_[i].pid = i + 1;
+    for (pid_t i = 0; i < kProcesses; ++i) {
+      peers_[i].pid = i + 1;
+      Deliver(*slices_[i % slices_.size()], peers_[i],
+              wire::Encode({.head = {.op = wire::Op::kHello, .token = 1}}));
+    }
   }
 
   void Step(Input& input) {
