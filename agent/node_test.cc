@@ -264,8 +264,9 @@ class LedgerTest : public NodeTest {
   absl::Status OpenWith(const std::string& bytes) {
     std::ofstream(LedgerPath()) << bytes;
     absl::StatusOr<std::unique_ptr<Node>> node = Open();
-    if (node.ok()) node_ = *std::move(node);
-    return node.status();
+    if (!node.ok()) return node.status();
+    node_ = *std::move(node);
+    return absl::OkStatus();
   }
 
   std::string saved_;

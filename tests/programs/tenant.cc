@@ -76,7 +76,7 @@ class Tenant {
   std::string Do(const std::string& verb, const std::string& name, int64_t number) {
     while (verb == "hold") pause();
     if (verb == "nvml") return NvmlMemory();
-    if (const std::string error = driver_.Load(layout::kCuda); !error.empty()) return error;
+    if (std::string error = driver_.Load(layout::kCuda); !error.empty()) return error;
     Check(driver_.cuInit(0));
     if (verb == "devices") {
       int count = 0;
@@ -147,7 +147,7 @@ class Tenant {
 
   static std::string NvmlMemory() {
     Nvml nvml;
-    if (const std::string error = nvml.Load(layout::kNvml); !error.empty()) return error;
+    if (std::string error = nvml.Load(layout::kNvml); !error.empty()) return error;
     nvmlDevice_t device = nullptr;
     nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
     nvmlReturn_t result = nvml.nvmlInit_v2();
