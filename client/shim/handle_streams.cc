@@ -37,22 +37,36 @@ std::optional<CUmemoryPool> PoolOf(Runtime& rt, CUstream stream) {
   return pool;
 }
 
-}  // namespace
-
-CUresult PoolCreate(Runtime& rt, decltype(&cuMemPoolCreate) real, CUmemoryPool* pool,
-                    const CUmemPoolProps* properties) {
-  if (properties == nullptr) return real(pool, properties);
-  const bool managed = properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+// Runs `get`, which sets `*pool` to a pool of this kind, and charges that pool from then on.
+CUresult Track(Runtime& rt, const CUmemoryPool* pool, CUmemLocation location,
+               CUmemAllocationType type, const Lender::Call& get) {
+  const bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
   std::optional<size_t> gpu;
-  if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
-    gpu = rt.GpuOf(properties->location.id);
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+    gpu = rt.GpuOf(location.id);
     if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
   } else if (managed) {
     gpu = rt.CurrentGpu().value_or(0);  // Wherever it prefers to be, it can move to the GPU.
   }
-  const CUresult result = real(pool, properties);
+  const CUresult result = get();
   if (result == CUDA_SUCCESS && gpu) rt.pools.Add(*pool, *gpu, managed);
   return result;
+}
+
+}  // namespace
+
+CUresult PoolCreate(Runtime& rt, decltype(&cuMemPoolCreate) real, CUmemoryPool* pool,
+                    const CUmemPoolProps* properties) {
+  auto create = [&] { return real(pool, properties); };
+  return properties == nullptr
+             ? create()
+             : Track(rt, pool, properties->location, properties->allocType, create);
+}
+
+CUresult GetPool(Runtime& rt, decltype(&cuMemGetMemPool) real, CUmemoryPool* pool,
+                 CUmemLocation* location, CUmemAllocationType type) {
+  auto get = [&] { return real(pool, location, type); };
+  return location == nullptr ? get() : Track(rt, pool, *location, type, get);
 }
 
 CUresult PoolDestroy(Runtime& rt, decltype(&cuMemPoolDestroy) real, CUmemoryPool pool) {

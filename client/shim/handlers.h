@@ -94,6 +94,8 @@ CUresult PoolSetAccess(Runtime& rt, decltype(&cuMemPoolSetAccess) real, CUmemory
 
 CUresult PoolCreate(Runtime& rt, decltype(&cuMemPoolCreate) real, CUmemoryPool* pool,
                     const CUmemPoolProps* properties);
+CUresult GetPool(Runtime& rt, decltype(&cuMemGetMemPool) real, CUmemoryPool* pool,
+                 CUmemLocation* location, CUmemAllocationType type);
 CUresult PoolDestroy(Runtime& rt, decltype(&cuMemPoolDestroy) real, CUmemoryPool pool);
 CUresult PoolTrim(Runtime& rt, decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, size_t keep);
 // With no `pool`, the stream's device's current pool is used.

@@ -53,6 +53,8 @@
   X(cuMemSetAccess,                   4,  MemSetAccess) \
   /* Stream-ordered allocation */ \
   X(cuMemPoolCreate,                  2,  PoolCreate) \
+  X(cuMemGetDefaultMemPool,           3,  GetPool) \
+  X(cuMemGetMemPool,                  3,  GetPool) \
   X(cuMemPoolDestroy,                 1,  PoolDestroy) \
   X(cuMemPoolTrimTo,                  2,  PoolTrim) \
   X(cuMemPoolSetAccess,               3,  PoolSetAccess) \

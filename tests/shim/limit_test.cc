@@ -125,6 +125,21 @@ TEST_F(Limit, ALargerStackIsLentItsMemoryBeforeTheFirstTry) {
   EXPECT_OK(d.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 1_KiB));
 }
 
+TEST_F(Limit, TheDefaultManagedPoolIsCharged) {
+  SKIP_UNLESS(BEHIND_SHIM(cuMemGetDefaultMemPool), "this driver has no managed pools");
+  const auto get = reinterpret_cast<decltype(&cuMemGetDefaultMemPool)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetDefaultMemPool"));
+  CUmemLocation location = OnDevice().location;
+  CUmemoryPool pool = nullptr;
+  ASSERT_OK(get(&pool, &location, CU_MEM_ALLOCATION_TYPE_MANAGED));
+  const Bytes before = Used();
+  CUdeviceptr address = 0;
+  ASSERT_OK(d.cuMemAllocFromPoolAsync(&address, 4_MiB, pool, nullptr));
+  EXPECT_GE(Used(), before + 4_MiB);
+  EXPECT_OK(d.cuMemFreeAsync(address, nullptr));
+  EXPECT_OK(d.cuCtxSynchronize());
+}
+
 TEST_F(Limit, APoolGivesUpWhatItKeepsWhenMemAllocNeedsIt) {
   const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                   .location = OnDevice().location};
