@@ -22,7 +22,6 @@ if(GPUSLICE_TESTS)
   target_link_libraries(sim-control PRIVATE sim_install)
   set_target_properties(sim-control PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${GPUSLICE_TEST_DIR})
 
-  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/conformance ${PROJECT_BINARY_DIR}/conformance)
   gpuslice_test(sim_test SOURCES control_test.cc install_test.cc processes_test.cc test_main.cc
                          LIBRARIES conformance_support)
 endif()

@@ -1,7 +1,3 @@
-if(NOT GPUSLICE_TESTS)
-  return()
-endif()
-
 # It runs inside a slice, so pytest starts it and ctest doesn't.
 add_executable(shim_test
   capture_test.cc contexts_test.cc faults_test.cc fixture.cc gpus_test.cc ipc_test.cc limit_test.cc
