@@ -8,13 +8,11 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = (ROOT / os.environ.get("GPUSLICE_BUILD_DIR", "build")).resolve()
+from harness import ROOT
+
 RESOURCE = "gpuslice.io/memory-gib"
-GIB = 1 << 30
 
 
 def run(*command, **options):
@@ -24,15 +22,6 @@ def run(*command, **options):
     )
     assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
-
-
-def eventually(probe, what, seconds=60):
-    """Returns the first true value of probe()."""
-    deadline = time.monotonic() + seconds
-    while not (value := probe()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.1)
-    return value
 
 
 def tar_of(directory):

@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kube_sandbox import BUILD, RESOURCE, ROOT, Sandbox, eventually, run, tar_of
+from harness import BUILD, ROOT, eventually
+from kube_sandbox import RESOURCE, Sandbox, run, tar_of
 
 SYSTEM_DIRS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64")]
 DONE = "exit status "

@@ -3,12 +3,11 @@
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
+from harness import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "helm/gpuslice"
 
 

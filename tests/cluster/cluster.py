@@ -3,7 +3,8 @@
 import json
 import re
 
-from kube_sandbox import RESOURCE, eventually
+from harness import eventually
+from kube_sandbox import RESOURCE
 
 DEBIAN = "localhost/debian:test"
 # The tenant reads further commands from a pipe, which /dev/shm can hold even with a read-only root.

@@ -1,21 +1,25 @@
 """One real cluster for the whole run: kubelet, containerd, API server and scheduler."""
 
 import os
+import shutil
 
 import pytest
 from cluster import Cluster
+from harness import BUILD, ROOT, eventually
 from images import add_images
-from kube_sandbox import BUILD, ROOT, Sandbox, eventually, run
+from kube_sandbox import Sandbox, run
 
 
 @pytest.fixture(scope="session", autouse=True)
-def needs_root():
+def prerequisites():
     if os.geteuid() != 0:
         pytest.skip("a kubelet and a container runtime need root")
+    if shutil.which("micromamba") is None:
+        pytest.skip("Kubernetes comes from conda-forge, and micromamba is not installed")
 
 
 @pytest.fixture(scope="session")
-def installed(needs_root, tmp_path_factory):
+def installed(prerequisites, tmp_path_factory):
     """The cluster, after `helm install` of the Dockerfile's image with two simulated GPUs."""
     run(ROOT / "scripts/install-deps", "cluster", "portable")
     scratch = tmp_path_factory.mktemp("images")

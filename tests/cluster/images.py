@@ -4,7 +4,8 @@ import json
 import shutil
 import tarfile
 
-from kube_sandbox import BUILD, ROOT, run, tar_of
+from harness import BUILD, ROOT
+from kube_sandbox import run, tar_of
 
 SYSROOT = ROOT / ".deps/portable/x86_64-conda-linux-gnu/sysroot"
 COMPAT = "/usr/local/cuda/compat"

@@ -2,8 +2,8 @@
 
 import pytest
 from cluster import container, total
+from harness import GIB, eventually
 from images import COMPAT
-from kube_sandbox import GIB, eventually
 
 STATE = "/var/lib/gpuslice"
 OWN_DRIVER = "localhost/own-driver:test"

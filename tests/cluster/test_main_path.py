@@ -1,7 +1,7 @@
 """From `helm install` to pods with slices, and back."""
 
 from cluster import total
-from kube_sandbox import GIB, eventually
+from harness import GIB, eventually
 
 
 def test_the_node_offers_each_whole_gib(cluster):

@@ -1,7 +1,7 @@
 """A named buffer belongs to its pod: not to a process, a container or a slice."""
 
 from cluster import container, total
-from kube_sandbox import GIB, eventually
+from harness import GIB, eventually
 
 LOAD = ("publish weights 64", "fill weights 42", "commit weights")
 

@@ -1,7 +1,7 @@
 """Resizing running pods by annotation."""
 
 from cluster import container, total
-from kube_sandbox import GIB, eventually
+from harness import GIB, eventually
 
 TARGET = "gpuslice.io/target-memory"
 

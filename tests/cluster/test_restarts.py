@@ -1,7 +1,7 @@
 """Running pods keep their slices while the things around them restart."""
 
 from cluster import container, total
-from kube_sandbox import GIB, eventually
+from harness import GIB, eventually
 
 
 def slice_ids(cluster):

@@ -1,6 +1,6 @@
 """The plugin with a kubelet that has no API server. tests/gpu/test_pod.py uses the same node."""
 
-from kube_sandbox import BUILD, GIB, eventually
+from harness import BUILD, GIB, eventually
 from standalone_node import standalone_node
 
 TENANT = BUILD / "testbin/tenant"

@@ -8,7 +8,8 @@ import os
 import sys
 
 import pytest
-from kube_sandbox import GIB, ROOT, eventually, run
+from harness import GIB, ROOT, eventually
+from kube_sandbox import run
 from standalone_node import standalone_node
 
 pytestmark = [
