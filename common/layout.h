@@ -6,6 +6,7 @@ namespace gpuslice::layout {
 // The state directory.
 inline constexpr char kDefaultStateDir[] = "/var/lib/gpuslice";
 inline constexpr char kAgentSocket[] = "agent.sock";  // gRPC, for the plugin and the CLI.
+inline constexpr char kKeeperSocket[] = "keeper.sock";
 inline constexpr char kLedger[] = "ledger";
 inline constexpr char kSlicesDir[] = "slices";  // One directory per slice id, with kSliceSocket.
 inline constexpr char kSimDir[] = "sim";        // The simulated driver, when it is asked for.
