@@ -1,21 +1,31 @@
 # The books and the slices, which need no protobuf.
 add_library(agent_core STATIC
-  card.cc carver.cc device.cc events.cc group.cc hardware.cc host.cc placement.cc share.cc slice.cc
-  slice_end.cc slice_requests.cc slice_server.cc slice_watch.cc stock.cc watchdog.cc)
+  card.cc carver.cc device.cc events.cc group.cc hardware.cc health.cc host.cc placement.cc share.cc
+  slice.cc slice_end.cc slice_recover.cc slice_requests.cc slice_watch.cc stock.cc watchdog.cc)
 target_link_libraries(agent_core PUBLIC common gpu wire)
 
+add_library(keeper_core STATIC keeper/channel.cc keeper/store.cc startup.cc)
+target_link_libraries(keeper_core PUBLIC common keeper_protos wire)
+
 find_package(ZLIB REQUIRED)
-add_library(agent_node STATIC fabric.cc ledger.cc metrics.cc node.cc node_create.cc spec.cc)
-target_link_libraries(agent_node PUBLIC agent_core agent_protos PRIVATE PkgConfig::prometheus ZLIB::ZLIB)
+add_library(agent_node STATIC
+  drain.cc fabric.cc keeper/link.cc keeper/records.cc ledger.cc line.cc metrics.cc node.cc
+  node_create.cc node_place.cc node_restore.cc node_status.cc slice_server.cc spec.cc timings.cc)
+target_link_libraries(agent_node PUBLIC agent_core agent_protos keeper_core
+                                 PRIVATE PkgConfig::prometheus ZLIB::ZLIB)
 
 add_executable(gpuslice-agent flags.cc main.cc service.cc)
 target_link_libraries(gpuslice-agent PRIVATE agent_node http_server sim_install CLI11::CLI11)
 add_dependencies(gpuslice-agent sim_cuda sim_nvml)
-install(TARGETS gpuslice-agent)
+
+add_executable(gpuslice-keeper keeper/main.cc)
+target_link_libraries(gpuslice-keeper PRIVATE keeper_core CLI11::CLI11)
+install(TARGETS gpuslice-agent gpuslice-keeper)
 
 gpuslice_test(agent_test
-  SOURCES carver_test.cc fault_test.cc group_test.cc node_test.cc property_test.cc slice_test.cc
-          test_node.cc watchdog_test.cc
+  SOURCES carver_test.cc fault_test.cc group_test.cc health_test.cc keeper/keeper_test.cc
+          ledger_test.cc line_test.cc node_test.cc property_test.cc slice_test.cc test_node.cc
+          watchdog_test.cc
   LIBRARIES agent_node sim_install)
 if(GPUSLICE_TESTS)
   target_compile_definitions(agent_test PRIVATE

@@ -10,7 +10,7 @@ namespace gpuslice {
 Card::Card(const Device& device, Bytes usable, const CardOptions& options)
     : device_(device),
       headroom_(options.headroom),
-      capacity_(RoundDown(std::max<Bytes>(usable - options.headroom, 0), kPage)),
+      capacity_(options.CapacityOf(usable)),
       growth_reserve_(std::min(options.growth_reserve, capacity_)),
       carver_(device),
       holding_(options.hold_unsold) {}
@@ -22,10 +22,11 @@ Bytes Card::ForSale(Bytes size, Bytes sold) const {
 
 absl::StatusOr<Stock> Card::Reserve(Bytes size, Bytes sold) {
   absl::MutexLock lock(&mutex_);
-  if (size > std::max<Bytes>(capacity_ - reserved_, 0)) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(uuid(), " has only ", FormatSize(std::max<Bytes>(capacity_ - reserved_, 0)),
-                     " that no slice has reserved"));
+  const Bytes kept = sold == 0 ? std::min<Bytes>(claimed_, ForSale(0, 0)) : 0;
+  if (const Bytes free = std::max<Bytes>(capacity_ - reserved_ - kept, 0); size > free) {
+    return absl::ResourceExhaustedError(absl::StrCat(uuid(), " has only ", FormatSize(free),
+                                                     " that no slice has reserved",
+                                                     kept > 0 ? " or is waiting for" : ""));
   }
   Stock memory = carver_.TakeUnsold(pool_, size);
   // Programs' unannounced growth may be using some of the headroom just now.
@@ -85,6 +86,7 @@ void Card::RefillLocked() {
 }
 
 void Card::AddToPool(Stock memory) {
+  memory.Unkeep();
   for (Chunk& chunk : std::move(memory).Chunks()) {
     // The others go back to the driver, which scrubs them.
     if (holding_ && !chunk.touched) pool_.Add(std::move(chunk));

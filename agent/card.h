@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "absl/status/statusor.h"
@@ -9,6 +10,11 @@
 namespace gpuslice {
 
 struct CardOptions {
+  // Returns what slices can have of a GPU with `usable` bytes free.
+  Bytes CapacityOf(Bytes usable) const {
+    return RoundDown(std::max<Bytes>(usable - headroom, 0), kPage);
+  }
+
   // Left to the driver, for growth that no call announces. It is less than a context costs on an
   // H100, so that a program with no slice can't start there.
   Bytes headroom = 384_MiB;
@@ -35,6 +41,10 @@ class Card {
   // there were no others.
   Bytes ForSale(Bytes size, Bytes sold) const;
   Bytes ForSaleIfEmpty() const { return capacity_ - growth_reserve_; }
+
+  // What waiting slices need here, free or not. Growth leaves them what they can use of it.
+  void set_claimed(Bytes claimed) { claimed_ = claimed; }
+  Bytes Unclaimed() const { return std::max<Bytes>(ForSale(0, 0) - claimed_, 0); }
 
   // Reserves `size` and returns its memory, or changes nothing. `sold` is the part that a slice
   // asked for at its start, as opposed to growth.
@@ -70,6 +80,8 @@ class Card {
   std::atomic<Bytes> reserved_ = 0;
   std::atomic<Bytes> sold_ = 0;
   std::atomic<Bytes> pooled_ = 0;
+
+  std::atomic<Bytes> claimed_ = 0;
 };
 
 }  // namespace gpuslice

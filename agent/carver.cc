@@ -136,7 +136,10 @@ Stock Carver::TakeUnsold(Stock& stock, Bytes amount) {
 }
 
 void Carver::Release(Stock& stock, Bytes amount) {
-  const Bytes piece = amount - TakeWhole(stock, amount).bytes();
+  Stock whole = TakeWhole(stock, amount);
+  const Bytes piece = amount - whole.bytes();
+  whole.Unkeep();
+  whole = {};
   Stock cut = TakeOneFor(stock, piece);
   if (cut.bytes() == 0) return;
   const Bytes rest = cut.bytes() - piece;

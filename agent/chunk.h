@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "agent/record.h"
 #include "common/bytes.h"
 #include "common/unique_fd.h"
 
@@ -15,9 +16,10 @@ inline constexpr Bytes kChunkSize = 128_MiB;
 // One exported allocation. The fd alone keeps the memory, and closing it gives the memory back.
 struct Chunk {
   uint64_t id = 0;
-  Bytes size = 0;
+  const Bytes size = 0;  // Being const bars assignment, which would close `fd` before `kept` ends.
   UniqueFd fd;
   bool touched = false;  // A process has had it, so it may never go to another pod.
+  Kept kept;             // The keeper's copy of `fd`, while the chunk is a slice's.
 };
 
 // A chunk that is out of the agent's hands. It goes back to its slice with the last copy.

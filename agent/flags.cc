@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "agent/startup.h"
 #include "common/daemon.h"
 #include "common/layout.h"
 #include "common/size.h"
@@ -42,6 +43,9 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
   std::string over_limit = "kill";
   std::string without_slice = "report";
   std::string channels;
+  std::string placement = "binpack";
+  std::vector<unsigned> ignored_xids;
+  unsigned recovery = flags.node.health.recovery.count();
   bool on_demand = false;
 
   CLI::App app("Owns this machine's GPU memory, and hands it out as slices.", "gpuslice-agent");
@@ -80,6 +84,17 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
       ->capture_default_str();
   app.add_option("--imex-channels", channels, "Give out only these IMEX channels")
       ->type_name("FIRST-LAST");
+  app.add_option("--placement", placement, "Fill one GPU after another, or use the emptiest")
+      ->transform(CLI::IsMember({"binpack", "spread"}, CLI::ignore_case))
+      ->capture_default_str();
+  app.add_option("--ignore-xids", ignored_xids, "More XIDs that leave a GPU healthy")
+      ->type_name("LIST")
+      ->delimiter(',');
+  app.add_option("--recovery-seconds", recovery,
+                 "How long a GPU must go without a fault to be healthy again")
+      ->type_name("N")
+      ->check(CLI::Range(1U, 31'536'000U))
+      ->capture_default_str();
   // These two are for `gpuslice run`.
   app.add_flag("--exit-when-idle", flags.exit_when_idle)->group("");
   app.add_flag("--remove-state-dir", flags.remove_state_dir)->group("");
@@ -92,9 +107,10 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
     return absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help"));
   }
 
-  if (state_dir.empty())
-    return absl::InvalidArgumentError("--state-dir is empty; give a directory");
-  flags.node.state_dir = fs::absolute(state_dir).lexically_normal();
+  ASSIGN_OR_RETURN(flags.node.state_dir, StateDirFrom(state_dir));
+  flags.node.placement = placement == "spread" ? Placement::kSpread : Placement::kBinpack;
+  flags.node.health.harmless_xids.insert(ignored_xids.begin(), ignored_xids.end());
+  flags.node.health.recovery = std::chrono::seconds(recovery);
   flags.node.cards.hold_unsold = !on_demand;
   flags.node.kill_over_limit = over_limit == "kill";
   flags.node.kill_without_slice = without_slice == "kill";

@@ -7,6 +7,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "agent/chunk.h"
+#include "agent/recorder.h"
 #include "client/wire.h"
 
 namespace gpuslice {
@@ -22,12 +23,9 @@ struct SharedMemory {
 // reached from another group. Thread-safe.
 class Group {
  public:
-  static constexpr size_t kMaxExports = 65536;
-  static constexpr size_t kMaxNamed = 4096;
-
-  // Who put an item here. A process is known by its slice and its token.
+  // Who put an item here. A process is known by its token, and a slice by its recorder.
   struct Owner {
-    const void* slice = nullptr;
+    Recorder* slice = nullptr;
     uint64_t process = 0;
     bool operator==(const Owner&) const = default;
   };
@@ -41,29 +39,38 @@ class Group {
                            SharedMemory memory);
   // Returns what CreateNamed would.
   wire::Result CanCreateNamed(const std::string& name) const;
+  // Repeating it is no error.
   wire::Result CommitNamed(const std::string& name, uint64_t token);
   wire::Result OpenNamed(const std::string& name, SharedMemory& memory) const;
   // With a token, removes only that writer's uncommitted buffer.
   wire::Result RemoveNamed(const std::string& name, uint64_t token);
 
+  // Puts back an item that an earlier agent had.
+  void Recover(const Owner& owner, const KeptShared& kept, SharedMemory memory);
+
   // Drops the process's exports and uncommitted buffers.
   void ForgetProcess(const Owner& owner);
   // Drops the buffers that are charged to the slice.
-  void ForgetSlice(const void* slice);
+  void ForgetSlice(const Recorder* slice);
   // Notes that those buffers are charged to `heir` from now on.
-  void Bequeath(const void* slice, const void* heir);
+  void Bequeath(const Recorder* slice, Recorder* heir);
 
  private:
   struct Item {
     Owner owner;
     SharedMemory memory;
-    uint64_t writer = 0;  // 0 once committed.
+    uint64_t token = 0;  // An export's own, or a buffer's writer's.
+    bool committed = false;
+    Kept kept;  // Last, so that it ends before the chunks can be used for anything else.
   };
 
+  static void Keep(const std::string& name, Item& item);
+  void EraseExport(std::map<uint64_t, Item>::iterator at) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   wire::Result CanCreateLocked(const std::string& name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   mutable absl::Mutex mutex_;
   std::map<uint64_t, Item> exports_ ABSL_GUARDED_BY(mutex_);
+  size_t exported_chunks_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<std::string, Item> named_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -210,6 +210,13 @@ absl::StatusOr<std::unique_ptr<Hardware>> Hardware::Open(const HardwareOptions& 
   return hardware;
 }
 
+bool Hardware::Answers(const std::string& uuid) const {
+  nvmlDevice_t handle = nullptr;
+  nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
+  return nvml.nvmlDeviceGetHandleByUUID(uuid.c_str(), &handle) == NVML_SUCCESS &&
+         nvml.nvmlDeviceGetMemoryInfo_v2(handle, &memory) == NVML_SUCCESS;
+}
+
 std::vector<unsigned> Hardware::ImexChannels() const {
   std::vector<unsigned> channels;
   std::error_code none;

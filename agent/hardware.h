@@ -26,6 +26,9 @@ struct Hardware {
   // Returns the numbers of the IMEX channels that exist now, in order.
   std::vector<unsigned> ImexChannels() const;
 
+  // Whether NVML can reach this GPU now, be it one of `devices` or not.
+  bool Answers(const std::string& uuid) const;
+
   Driver driver;
   Nvml nvml;
   bool simulated = false;

@@ -1,5 +1,7 @@
 #include "agent/host.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <csignal>
 
@@ -42,6 +44,13 @@ std::optional<ProcessId> Host::Identify(pid_t pid) const {
   const bool zombie = stat[kState] == "Z" || stat[kState] == "X";
   if (zombie && (stat[kThreads] == "1" || stat[kThreads] == "0")) return std::nullopt;
   return process;
+}
+
+pid_t Host::PeerOf(int socket) const {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid;
 }
 
 bool Host::Kill(const ProcessId& process) const {

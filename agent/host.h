@@ -32,6 +32,8 @@ class Host {
   virtual bool Kill(const ProcessId& process) const;
   // Returns nullopt once the process has ended and closed its files, even if it is a zombie.
   virtual std::optional<ProcessId> Identify(pid_t pid) const;
+  // Returns the pid at the other end of a unix socket, or 0 if the agent can't see it.
+  virtual pid_t PeerOf(int socket) const;
 
   bool Alive(const ProcessId& process) const { return Identify(process.pid) == process; }
   // Returns, for messages, something like: process 12 ("python").

@@ -1,11 +1,13 @@
 #include "agent/ledger.h"
 
+#include <spdlog/spdlog.h>
 #include <zlib.h>
 
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "agent/spec.h"
+#include "common/layout.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
@@ -14,6 +16,18 @@ namespace {
 
 uint32_t Checksum(const std::string& bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+// Returns this boot's ledger, or NotFound.
+absl::StatusOr<v1::Ledger> Load(const fs::path& state_dir, const std::string& boot_id) {
+  const absl::Status none = absl::NotFoundError("no ledger");
+  // The ledger isn't synced, as no slice outlives a power cut. So one of another boot may be torn.
+  if (ReadFile(state_dir / layout::kLedgerBoot).value_or(boot_id) != boot_id) return none;
+  const fs::path path = state_dir / layout::kLedger;
+  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  absl::StatusOr<v1::Ledger> saved = DecodeLedger(bytes);
+  RETURN_IF_ERROR(Annotate(saved.status(), "cannot use the ledger " + path.string()));
+  return saved->boot_id() == boot_id ? saved : none;
 }
 
 }  // namespace
@@ -50,19 +64,28 @@ absl::StatusOr<v1::Ledger> DecodeLedger(const std::string& bytes) {
   return ledger;
 }
 
-absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const fs::path& path,
-                                                     const std::string& boot_id) {
-  v1::Ledger contents;
-  if (const absl::StatusOr<std::string> bytes = ReadFile(path); bytes.ok()) {
-    absl::StatusOr<v1::Ledger> saved = DecodeLedger(*bytes);
-    RETURN_IF_ERROR(Annotate(saved.status(), "cannot use the ledger " + path.string()));
-    if (saved->boot_id() == boot_id) contents = *std::move(saved);
-  } else if (!absl::IsNotFound(bytes.status())) {
-    return bytes.status();
+absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const fs::path& state_dir,
+                                                     const std::string& boot_id,
+                                                     const std::optional<std::string>& copy,
+                                                     OnChange on_change) {
+  absl::StatusOr<v1::Ledger> saved = Load(state_dir, boot_id);
+  const bool damaged = absl::IsDataLoss(saved.status());
+  if (copy && (damaged || absl::IsNotFound(saved.status()))) {
+    absl::StatusOr<v1::Ledger> spare = DecodeLedger(*copy);
+    RETURN_IF_ERROR(Annotate(spare.status(), "cannot use the keeper's copy of the ledger"));
+    if (spare->boot_id() == boot_id) {
+      std::error_code ignored;
+      fs::rename(state_dir / layout::kLedger, state_dir / layout::kDamagedLedger, ignored);
+      spdlog::error("the ledger {} is {}; going on from the keeper's copy",
+                    (state_dir / layout::kLedger).string(), damaged ? "damaged" : "missing");
+      saved = std::move(spare);
+    }
   }
-  contents.set_version(kVersion);
-  contents.set_boot_id(boot_id);
-  return std::unique_ptr<Ledger>(new Ledger(path, std::move(contents)));
+  if (absl::IsNotFound(saved.status())) saved = v1::Ledger();
+  RETURN_IF_ERROR(saved.status());
+  saved->set_version(kVersion);
+  saved->set_boot_id(boot_id);
+  return std::unique_ptr<Ledger>(new Ledger(state_dir, *std::move(saved), std::move(on_change)));
 }
 
 v1::Ledger Ledger::Read() const {
@@ -74,8 +97,10 @@ absl::Status Ledger::Update(const std::function<void(v1::Ledger&)>& change) {
   absl::MutexLock lock(&mutex_);
   v1::Ledger changed = contents_;
   change(changed);
-  RETURN_IF_ERROR(ReplaceFile(path_, EncodeLedger(changed), 0600));
+  const std::string bytes = EncodeLedger(changed);
+  RETURN_IF_ERROR(Save(bytes));
   contents_ = std::move(changed);
+  on_change_(bytes);
   return absl::OkStatus();
 }
 
@@ -88,13 +113,49 @@ absl::Status Ledger::UpdateSlice(const std::string& id,
   });
 }
 
-absl::Status Ledger::RemoveSlice(const std::string& id) {
+absl::Status Ledger::Amend(const std::function<void(v1::Ledger&)>& change) {
   absl::MutexLock lock(&mutex_);
-  auto& slices = *contents_.mutable_slices();
-  const auto at = std::find_if(slices.begin(), slices.end(),
-                               [&](const auto& slice) { return slice.spec().id() == id; });
-  if (at != slices.end()) slices.erase(at);
-  return ReplaceFile(path_, EncodeLedger(contents_), 0600);
+  change(contents_);
+  const std::string bytes = EncodeLedger(contents_);
+  on_change_(bytes);
+  return Save(bytes);
+}
+
+void Ledger::RemoveSlice(const std::string& id) {
+  Amend([&](v1::Ledger& ledger) {
+    auto& slices = *ledger.mutable_slices();
+    const auto at = std::find_if(slices.begin(), slices.end(),
+                                 [&](const auto& slice) { return slice.spec().id() == id; });
+    if (at != slices.end()) slices.erase(at);
+  }).IgnoreError();
+}
+
+absl::Status Ledger::Save(const std::string& bytes) {
+  absl::Status saved = ReplaceFile(state_dir_ / layout::kLedger, bytes, 0600, Sync::kNo);
+  if (saved.ok() && !boot_saved_) {
+    const fs::path path = state_dir_ / layout::kLedgerBoot;
+    if (ReadFile(path).value_or("") != contents_.boot_id())
+      saved = ReplaceFile(path, contents_.boot_id(), 0600);
+    boot_saved_ = saved.ok();
+  }
+  absl::MutexLock lock(&error_mutex_);
+  if (!saved.ok() && saved != error_) spdlog::error("{}", Message(saved));
+  return error_ = saved;
+}
+
+void Ledger::Retry() {
+  if (absl::MutexLock lock(&error_mutex_); error_.ok()) return;
+  absl::MutexLock lock(&mutex_);
+  Save(EncodeLedger(contents_)).IgnoreError();
+}
+
+std::string Ledger::Trouble() const {
+  if (absl::MutexLock lock(&error_mutex_); !error_.ok()) return Message(error_);
+  const fs::path aside = state_dir_ / layout::kDamagedLedger;
+  std::error_code ignored;
+  if (!fs::exists(aside, ignored)) return "";
+  return absl::StrCat("a damaged ledger was replaced by the keeper's copy; check the disk, and ",
+                      "delete ", aside.string());
 }
 
 }  // namespace gpuslice

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -19,9 +20,14 @@ class Ledger {
  public:
   static constexpr uint32_t kVersion = 1;
 
-  // Starts empty if there is no file, or it is from another boot. Leaves a bad file as it is.
-  static absl::StatusOr<std::unique_ptr<Ledger>> Open(const fs::path& path,
-                                                      const std::string& boot_id);
+  using OnChange = std::function<void(const std::string& file_contents)>;
+
+  // Starts empty if the file is from another boot. If it is missing or damaged and there is a
+  // `copy`, that takes its place; otherwise a bad file is an error, and stays as it is.
+  static absl::StatusOr<std::unique_ptr<Ledger>> Open(const fs::path& state_dir,
+                                                      const std::string& boot_id,
+                                                      const std::optional<std::string>& copy,
+                                                      OnChange on_change);
 
   v1::Ledger Read() const;
 
@@ -30,16 +36,31 @@ class Ledger {
   absl::Status UpdateSlice(const std::string& id,
                            const std::function<void(v1::Ledger::Slice&)>& change);
 
-  // Forgets a slice even if the file can't be written; the next save then leaves it out.
-  absl::Status RemoveSlice(const std::string& id);
+  // These two change it even if the file can't be written, and log that.
+  absl::Status Amend(const std::function<void(v1::Ledger&)>& change);
+  void RemoveSlice(const std::string& id);
+
+  // Saves it if the last try failed.
+  void Retry();
+  // Returns what an operator should know of the file, or "". Never waits for a save.
+  std::string Trouble() const;
 
  private:
-  Ledger(fs::path path, v1::Ledger contents)
-      : path_(std::move(path)), contents_(std::move(contents)) {}
+  Ledger(fs::path state_dir, v1::Ledger contents, OnChange on_change)
+      : state_dir_(std::move(state_dir)),
+        on_change_(std::move(on_change)),
+        contents_(std::move(contents)) {}
 
-  const fs::path path_;
+  absl::Status Save(const std::string& bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const fs::path state_dir_;
+  const OnChange on_change_;
   mutable absl::Mutex mutex_;
   v1::Ledger contents_ ABSL_GUARDED_BY(mutex_);
+  bool boot_saved_ ABSL_GUARDED_BY(mutex_) = false;
+
+  mutable absl::Mutex error_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
+  absl::Status error_ ABSL_GUARDED_BY(error_mutex_);
 };
 
 }  // namespace gpuslice

@@ -1,17 +1,16 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
-#include <csignal>
-
 #include "absl/strings/str_cat.h"
+#include "agent/drain.h"
 #include "agent/flags.h"
 #include "agent/metrics.h"
 #include "agent/node.h"
 #include "agent/periodic.h"
 #include "agent/service.h"
+#include "agent/startup.h"
 #include "common/daemon.h"
 #include "common/http_server.h"
 #include "common/layout.h"
@@ -24,20 +23,18 @@
 namespace gpuslice {
 namespace {
 
+using namespace std::chrono_literals;
+
 constexpr absl::Duration kRound = absl::Milliseconds(100);
+constexpr absl::Duration kHealthRound = absl::Milliseconds(500);
+
+// CUDA can be neither unloaded nor initialized again, so for either the agent starts anew.
+enum class Next { kExit, kStartAnew };
 
 // Returns the directory, locked against a second agent for as long as it stays open.
 absl::StatusOr<UniqueFd> ClaimStateDir(const fs::path& path) {
   RETURN_IF_ERROR(CheckSocketPath(path / layout::kAgentSocket));
-  std::error_code ignored;
-  const absl::Status made =
-      fs::exists(path, ignored) ? absl::OkStatus() : MakeDirectory(path, 0755);
-  UniqueFd directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!made.ok() || !directory.valid() || access(path.c_str(), W_OK) != 0) {
-    const absl::Status why = made.ok() ? FileError("use the state directory", path) : made;
-    return absl::Status(why.code(),
-                        absl::StrCat(why.message(), "; choose another with --state-dir"));
-  }
+  ASSIGN_OR_RETURN(UniqueFd directory, OpenStateDir(path));
   if (flock(directory.get(), LOCK_EX | LOCK_NB) != 0) {
     return absl::AlreadyExistsError(absl::StrCat("another agent is using ", path.string(),
                                                  "; stop it, or choose another --state-dir"));
@@ -45,52 +42,43 @@ absl::StatusOr<UniqueFd> ClaimStateDir(const fs::path& path) {
   return directory;
 }
 
-// Each chunk is an open file.
-void RaiseFileLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-HttpServer::Pages PagesOf(const Node& node, const Periodic& watchdog) {
-  auto healthy = [&](std::chrono::seconds limit) -> absl::StatusOr<std::string> {
-    if (watchdog.Stuck(limit)) return absl::UnavailableError("the watchdog is stuck in the driver");
-    return "ok";
-  };
-  return {{"/metrics", [&node] { return RenderMetrics(node.Status()); }},
-          {"/healthz", [=] { return healthy(std::chrono::seconds(60)); }},
-          {"/readyz", [=] { return healthy(std::chrono::seconds(10)); }}};
-}
-
-absl::Status Serve(const AgentFlags& flags) {
-  if (const std::optional<fs::path>& dir = flags.hardware.simulator_dir) {
-    const std::string error =
-        sim::Install(*dir, flags.simulate, InstalledLibraryDir(layout::kInstalledSim));
-    if (!error.empty()) return absl::InvalidArgumentError("--simulate: " + error);
-  }
-  ASSIGN_OR_RETURN(const std::unique_ptr<Hardware> hardware, Hardware::Open(flags.hardware));
-  const Host host;
-  Events events;
-  ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
-                   Node::Open(flags.node, *hardware, host, events));
-
-  const Periodic watchdog(kRound, [&] { node->Watch(); });
-  const Periodic janitor(kRound, [&, first_slice_by = host.Now() + std::chrono::seconds(10)] {
-    node->Tidy();
-    if (flags.exit_when_idle && (node->has_had_slices() || host.Now() > first_slice_by) &&
-        node->CloseIfEmpty()) {
-      kill(getpid(), SIGTERM);
-    }
-  });
+struct Servers {
   std::unique_ptr<HttpServer> http;
-  if (!flags.metrics_address.empty()) {
-    ASSIGN_OR_RETURN(http, HttpServer::Start(flags.metrics_address, PagesOf(*node, watchdog)));
-  }
-  const fs::path socket = flags.node.state_dir / layout::kAgentSocket;
-  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service, Service::Start(socket, *node, events));
+  std::unique_ptr<Service> service;
+};
 
-  const v1::Status status = node->Status();
+// `timings` and `watchdog` are null while the agent is drained.
+absl::StatusOr<Servers> StartServers(const AgentFlags& flags, Api& api, const Events& events,
+                                     const Timings* timings, const Periodic* watchdog) {
+  auto healthy = [=](std::chrono::seconds limit) -> absl::StatusOr<std::string> {
+    if (watchdog == nullptr || !watchdog->Stuck(limit)) return "ok";
+    return absl::UnavailableError("the watchdog is stuck in the driver");
+  };
+  const HttpServer::Pages pages = {
+      {"/metrics", [&api, timings] { return RenderMetrics(api.Status(), timings); }},
+      {"/healthz", [=] { return healthy(60s); }},
+      {"/readyz", [=] { return healthy(10s); }}};
+  Servers servers;
+  if (!flags.metrics_address.empty()) {
+    ASSIGN_OR_RETURN(servers.http, HttpServer::Start(flags.metrics_address, pages));
+  }
+  ASSIGN_OR_RETURN(servers.service,
+                   Service::Start(flags.node.state_dir / layout::kAgentSocket, api, events));
+  return servers;
+}
+
+absl::StatusOr<Next> ServeDrained(const AgentFlags& flags, v1::Status last) {
+  DrainedNode node(DrainFile(flags.node.state_dir), std::move(last));
+  const Events events;
+  ASSIGN_OR_RETURN(const Servers servers, StartServers(flags, node, events, nullptr, nullptr));
+  spdlog::warn("drained: the driver isn't loaded, and won't be until 'gpuslice undrain'");
+  while (!node.undrained()) {
+    if (StopSignalWithin(kRound)) return Next::kExit;
+  }
+  return Next::kStartAnew;
+}
+
+void Announce(const AgentFlags& flags, const v1::Status& status) {
   if (status.simulated())
     spdlog::warn("the GPUs are simulated ({}); no kernel will run", flags.simulate);
   for (const v1::Gpu& gpu : status.gpus()) {
@@ -98,32 +86,95 @@ absl::Status Serve(const AgentFlags& flags) {
                  FormatSize(gpu.capacity_bytes()));
   }
   spdlog::info("gpuslice-agent {} serves {} slices on {}", Version(), status.slices_size(),
-               socket.string());
+               (flags.node.state_dir / layout::kAgentSocket).string());
+}
 
-  // A private agent may be serving the slices of other commands too, and then stays for them.
-  do {
-    WaitForStopSignal();
-  } while (flags.exit_when_idle && !node->CloseIfEmpty());
-  return absl::OkStatus();
+absl::StatusOr<Next> ServeSlices(const AgentFlags& flags, const Hardware& hardware) {
+  const Host host;
+  Events events;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
+                   Node::Open(flags.node, hardware, host, events));
+  const Periodic watchdog(kRound, [&] { node->Watch(); });
+  const Periodic janitor(kRound, [&] { node->Tidy(); });
+  const Periodic doctor(kHealthRound, [&] { node->CheckHealth(); });
+  ASSIGN_OR_RETURN(const Servers servers,
+                   StartServers(flags, *node, events, &node->timings(), &watchdog));
+  Announce(flags, node->Status());
+
+  for (Time leave_at = host.Now() + 10s;;) {
+    if (StopSignalWithin(kRound)) {
+      if (!flags.exit_when_idle) return Next::kExit;
+      leave_at = host.Now();  // But it may be serving other commands too, and stays for them.
+    }
+    if (flags.exit_when_idle) {
+      if ((node->has_had_slices() || host.Now() >= leave_at) && node->CloseIfEmpty())
+        return Next::kExit;
+    } else if (node->FinishDrain() || node->lost_gpu_is_back()) {
+      return Next::kStartAnew;
+    }
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Hardware>> LoadDriver(const AgentFlags& flags) {
+  if (const std::optional<fs::path>& dir = flags.hardware.simulator_dir) {
+    const std::string error =
+        sim::Install(*dir, flags.simulate, InstalledLibraryDir(layout::kInstalledSim));
+    if (!error.empty()) return absl::InvalidArgumentError("--simulate: " + error);
+  }
+  return Hardware::Open(flags.hardware);
+}
+
+absl::StatusOr<Next> Serve(const AgentFlags& flags) {
+  const DrainFile drain_file(flags.node.state_dir);
+  std::optional<v1::Status> drain = drain_file.Read();
+  if (drain && drain->drain() == v1::DRAIN_DONE) return ServeDrained(flags, *std::move(drain));
+
+  const absl::StatusOr<std::unique_ptr<Hardware>> hardware = LoadDriver(flags);
+  if (drain && drain->drain() == v1::DRAIN_OFF) {
+    if (!hardware.ok()) {
+      spdlog::error("staying drained: {}", Message(hardware.status()));
+      for (v1::Gpu& gpu : *drain->mutable_gpus()) gpu.set_fault(Message(hardware.status()));
+      RETURN_IF_ERROR(drain_file.Write(v1::DRAIN_DONE, *drain));
+      return Next::kStartAnew;
+    }
+    RETURN_IF_ERROR(drain_file.Remove());
+  }
+  RETURN_IF_ERROR(hardware.status());
+  return ServeSlices(flags, **hardware);
+}
+
+void RemovePrivateState(const AgentFlags& flags) {
+  const fs::path& state_dir = flags.node.state_dir;
+  std::error_code ignored;
+  for (const char* name :
+       {layout::kLedger, layout::kLedgerBoot, layout::kDrain, layout::kSlicesDir}) {
+    fs::remove(state_dir / name, ignored);
+  }
+  if (flags.hardware.simulator_dir) fs::remove_all(*flags.hardware.simulator_dir, ignored);
+  if (flags.remove_state_dir) fs::remove(state_dir, ignored);
 }
 
 absl::Status Run(int argc, char** argv) {
   ASSIGN_OR_RETURN(const std::optional<AgentFlags> flags, ParseAgentFlags(argc, argv));
   if (!flags) return absl::OkStatus();
+  std::error_code ignored;
+  const fs::path program = fs::read_symlink("/proc/self/exe", ignored);
   InitDaemon();
   RaiseFileLimit();
   umask(022);
-  const fs::path& state_dir = flags->node.state_dir;
-  ASSIGN_OR_RETURN(const UniqueFd claim, ClaimStateDir(state_dir));
-  RETURN_IF_ERROR(Serve(*flags));
-  if (flags->exit_when_idle) {
-    std::error_code ignored;
-    for (const char* name : {layout::kLedger, layout::kSlicesDir})
-      fs::remove(state_dir / name, ignored);
-    if (flags->hardware.simulator_dir) fs::remove_all(*flags->hardware.simulator_dir, ignored);
-    if (flags->remove_state_dir) fs::remove(state_dir, ignored);
+  ASSIGN_OR_RETURN(const UniqueFd claim, ClaimStateDir(flags->node.state_dir));
+  ASSIGN_OR_RETURN(const Next next, Serve(*flags));
+  if (next == Next::kExit) {
+    if (flags->exit_when_idle) RemovePrivateState(*flags);
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+  // The driver doesn't mark all of its device files to be closed.
+  for (const auto& open : fs::directory_iterator("/proc/self/fd", ignored)) {
+    if (const int fd = std::stoi(open.path().filename()); fd > STDERR_FILENO)
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+  }
+  execv(program.c_str(), argv);
+  return FileError("start anew as", program);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ using Labels = std::vector<prometheus::ClientMetric::Label>;
 class Families {
  public:
   // A name that ends in _total is a counter, and any other a gauge.
-  void Add(const std::string& name, const char* help, const Labels& labels, int64_t value) {
+  void Add(const std::string& name, const char* help, const Labels& labels, auto value) {
     const bool counter = name.ends_with("_total");
     prometheus::MetricFamily& family = families_[name];
     family.name = "gpuslice_" + name;
@@ -23,6 +23,8 @@ class Families {
     metric.label = labels;
     (counter ? metric.counter.value : metric.gauge.value) = static_cast<double>(value);
   }
+
+  void Add(prometheus::MetricFamily family) { families_[family.name] = std::move(family); }
 
   std::string Text() && {
     std::vector<prometheus::MetricFamily> all;
@@ -47,6 +49,22 @@ void AddGpu(const v1::Gpu& gpu, Families& out) {
           labels, gpu.processes_without_slice());
   out.Add("gpu_kills_total", "Processes killed for using the GPU without a slice.", labels,
           gpu.kills());
+  out.Add("gpu_largest_free_bytes", "The most that a new slice could have on the GPU now.", labels,
+          gpu.largest_free_bytes());
+  out.Add("gpu_healthy", "1 if the GPU has no fault.", labels, gpu.fault().empty());
+  if (gpu.has_utilization_percent()) {
+    out.Add("gpu_utilization_ratio", "The share of time in which the GPU runs a kernel.", labels,
+            gpu.utilization_percent() / 100.0);
+  }
+  for (const auto& [xid, count] : gpu.xids()) {
+    out.Add("gpu_xids_total", "XID errors that the driver has reported.",
+            {labels[0], {"xid", std::to_string(xid)}}, count);
+  }
+  for (const v1::PeerLink& peer : gpu.peers()) {
+    const char* type = peer.type() == v1::LINK_TYPE_NVLINK ? "nvlink" : "pcie";
+    out.Add("gpu_peer_link_info", "A GPU whose memory this one can reach, and how.",
+            {labels[0], {"peer_uuid", peer.gpu_uuid()}, {"type", type}}, 1);
+  }
 }
 
 void AddSlice(const v1::Slice& slice, Families& out) {
@@ -61,8 +79,10 @@ void AddSlice(const v1::Slice& slice, Families& out) {
           slice.refusals());
   out.Add("slice_resizes_total", "Changes of the slice's size.", labels, slice.resizes());
   out.Add("slice_resize_refused", "1 if the latest resize was refused.", labels,
-          slice.last_resize_error().empty() ? 0 : 1);
+          !slice.last_resize_error().empty());
   out.Add("slice_kills_total", "Processes killed for going over the slice.", labels, slice.kills());
+  out.Add("slice_throttled_total", "Requests refused at one of the agent's limits for a slice.",
+          labels, slice.throttled());
   for (const v1::Share& share : slice.shares()) {
     Labels on_gpu = labels;
     on_gpu.push_back({"gpu_uuid", share.gpu_uuid()});
@@ -81,13 +101,19 @@ void AddSlice(const v1::Slice& slice, Families& out) {
 
 }  // namespace
 
-std::string RenderMetrics(const v1::Status& status) {
+std::string RenderMetrics(const v1::Status& status, const Timings* timings) {
   Families out;
   out.Add("build_info", "The agent's version, and whether its GPUs are simulated.",
           {{"version", status.version()},
            {"driver_version", status.driver_version()},
            {"simulated", status.simulated() ? "true" : "false"}},
           1);
+  out.Add("waiting_slices", "Slices that wait for memory.", {}, status.waiting_size());
+  out.Add("draining", "1 from a drain until it is undone.", {}, status.drain() != v1::DRAIN_OFF);
+  out.Add("keeper_connected", "1 if a keeper has the slices' memory.", {}, status.keeper());
+  out.Add("ledger_healthy", "0 if the ledger can't be written, or a damaged one was set aside.", {},
+          status.ledger_error().empty());
+  if (timings != nullptr) out.Add(timings->Collect());
   for (const v1::Gpu& gpu : status.gpus()) AddGpu(gpu, out);
   for (const v1::Slice& slice : status.slices()) AddSlice(slice, out);
   return std::move(out).Text();

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <random>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -17,54 +18,16 @@
 namespace gpuslice {
 namespace {
 
-bool Siblings(const v1::SliceSpec& a, const v1::SliceSpec& b) {
-  return !a.group().empty() && a.group() == b.group();
-}
-
 bool Replaces(const v1::SliceSpec& spec, const std::string& id) {
   return std::find(spec.replaces().begin(), spec.replaces().end(), id) != spec.replaces().end();
 }
 
-absl::Status CheckInheritance(const v1::SliceSpec& spec, const Estates& estates) {
-  const Bytes each = PerGpu(spec.bytes(), spec.gpu_count());
-  uint32_t gpus = 0;
-  for (const auto& [card, estate] : estates) {
-    gpus += estate.leased > 0 ? 1 : 0;
-    if (estate.leased <= each) continue;
-    return absl::OutOfRangeError(absl::StrCat(
-        "the named buffers that the slice inherits take ", FormatSize(estate.leased), " on ",
-        card->uuid(), ", where it would have ", FormatSize(each), "; ask for more"));
-  }
-  if (gpus <= spec.gpu_count()) return absl::OkStatus();
-  return absl::OutOfRangeError(absl::StrCat("the named buffers that the slice inherits are on ",
-                                            gpus, " GPUs; ask for that many"));
+uint64_t RandomKey() {
+  std::random_device random("/dev/urandom");
+  return std::uniform_int_distribution<uint64_t>()(random);
 }
 
 }  // namespace
-
-absl::StatusOr<std::vector<Card*>> Node::Place(const v1::SliceSpec& spec, Estates estates) const {
-  RETURN_IF_ERROR(CheckInheritance(spec, estates));
-  std::set<const Card*> with_siblings;
-  for (const auto& entry : Snapshot()) {
-    if (Siblings(spec, entry->record.spec()))
-      with_siblings.insert(entry->cards.begin(), entry->cards.end());
-  }
-  std::vector<GpuSpace> now;
-  std::vector<GpuSpace> empty;
-  for (const auto& card : cards_) {
-    const Estate& estate = estates[card.get()];
-    now.push_back({card->ForSale(estate.size, estate.sold), card->device().info().numa_node,
-                   with_siblings.contains(card.get()), estate.leased > 0});
-    empty.push_back({card->ForSaleIfEmpty()});
-  }
-  ASSIGN_OR_RETURN(const std::vector<int> chosen,
-                   PlaceOrExplain(now, empty, hardware_.links, static_cast<int>(spec.gpu_count()),
-                                  PerGpu(spec.bytes(), spec.gpu_count())));
-  std::vector<Card*> cards;
-  cards.reserve(chosen.size());
-  for (int index : chosen) cards.push_back(cards_[index].get());
-  return cards;
-}
 
 absl::Status Node::ChooseChannel(const std::vector<Card*>& cards, v1::Ledger::Slice& record) const {
   FabricSituation situation;
@@ -106,13 +69,16 @@ std::shared_ptr<Node::Entry> Node::MakeEntry(const v1::Ledger::Slice& record,
       saved.mutable_spec()->set_max_bytes(size.max_bytes);
     });
   };
+  auto recorder = record.keys().empty() ? std::make_shared<Recorder>()
+                                        : keeper::RecorderFor(keeper_, record.keys(0));
   entry->slice =
       std::make_unique<Slice>(Slice::Config{.id = spec.id(),
                                             .size = {record.bytes(), spec.max_bytes()},
                                             .arena = spec.allocator() == v1::ALLOCATOR_ARENA,
                                             .kill_over_limit = options_.kill_over_limit,
                                             .group = entry->group,
-                                            .save = save},
+                                            .save = save,
+                                            .recorder = recorder},
                               std::move(shares), host_, events_);
   return entry;
 }
@@ -124,6 +90,7 @@ void Node::Add(const std::shared_ptr<Entry>& entry) {
 }
 
 absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
+  const Timings::Scope timed(timings_, Timings::kCreate);
   v1::Ledger::Slice record;
   ASSIGN_OR_RETURN(*record.mutable_spec(), CompleteSpec(request));
   const v1::SliceSpec& spec = record.spec();
@@ -139,6 +106,18 @@ absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
   }
 
   absl::MutexLock lock(&change_mutex_);
+  absl::StatusOr<v1::Slice> slice = Create(record);
+  if (spec.wait() && absl::IsResourceExhausted(slice.status())) {
+    line_.Join(spec, host_.Now());
+  } else {
+    line_.Leave(spec.id());
+  }
+  HoldForLine();
+  return slice;
+}
+
+absl::StatusOr<v1::Slice> Node::Create(const v1::Ledger::Slice& record) {
+  const v1::SliceSpec& spec = record.spec();
   if (closed_) return absl::UnavailableError("the agent is stopping");
   const std::shared_ptr<Entry> same = Find(spec.id());
   if (same != nullptr && same->slice->id() == spec.id() && !same->ending)
@@ -148,6 +127,7 @@ absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
                                                  Quote(spec.name()),
                                                  "; choose another name, or wait for it to end"));
   }
+  if (draining_) return DrainingError();
   ASSIGN_OR_RETURN(const Entries replaced, FindReplaced(spec));
   absl::Cleanup reopen = [&] {
     for (const auto& old : replaced) old->slice->Reopen();
@@ -177,6 +157,7 @@ absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
 }
 
 absl::StatusOr<Node::Entries> Node::FindReplaced(const v1::SliceSpec& spec) const {
+  if (spec.replaces().empty()) return Entries();
   Entries replaced = Snapshot();
   std::erase_if(replaced, [&](const auto& entry) { return !Replaces(spec, entry->slice->id()); });
   for (const auto& entry : replaced) {
@@ -190,8 +171,9 @@ absl::StatusOr<Node::Entries> Node::FindReplaced(const v1::SliceSpec& spec) cons
 absl::StatusOr<std::shared_ptr<Node::Entry>> Node::Build(v1::Ledger::Slice record,
                                                          const Entries& replaced) {
   const v1::SliceSpec& spec = record.spec();
-  Estates estates;
-  for (const auto& old : replaced) old->slice->AddEstates(estates);
+  Estates estates = EstatesOf(spec);
+  record.add_keys(RandomKey());
+  for (const auto& old : replaced) record.mutable_keys()->MergeFrom(old->record.keys());
   ASSIGN_OR_RETURN(const std::vector<Card*> cards, Place(spec, estates));
   RETURN_IF_ERROR(ChooseChannel(cards, record));
 
@@ -208,7 +190,8 @@ absl::StatusOr<std::shared_ptr<Node::Entry>> Node::Build(v1::Ledger::Slice recor
     std::error_code ignored;
     fs::remove_all(DirectoryOf(spec.id()), ignored);
   };
-  ASSIGN_OR_RETURN(entry->server, SliceServer::Start(*entry->slice, DirectoryOf(spec.id())));
+  ASSIGN_OR_RETURN(entry->server,
+                   SliceServer::Start(*entry->slice, timings_, DirectoryOf(spec.id())));
   RETURN_IF_ERROR(ledger_->Update([&](v1::Ledger& ledger) {
     auto& slices = *ledger.mutable_slices();
     slices.erase(std::remove_if(slices.begin(), slices.end(),

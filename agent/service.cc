@@ -5,7 +5,10 @@
 #include <grpcpp/server_builder.h>
 #include <sys/stat.h>
 
-#include "agent/node.h"
+#include <atomic>
+
+#include "agent/api.h"
+#include "agent/events.h"
 #include "protos/agent.grpc.pb.h"
 #include "protos/rpc.h"
 
@@ -23,7 +26,7 @@ grpc::Status Answer(absl::StatusOr<Reply> result, Reply* reply) {
 
 class GrpcService final : public Service, public v1::Agent::Service {
  public:
-  GrpcService(Node& node, const Events& events) : node_(node), events_(events) {}
+  GrpcService(Api& api, const Events& events) : api_(api), events_(events) {}
 
   ~GrpcService() override {
     stopping_ = true;
@@ -43,25 +46,30 @@ class GrpcService final : public Service, public v1::Agent::Service {
   }
 
   grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest*, v1::Status* reply) override {
-    *reply = node_.Status();
+    *reply = api_.Status();
     return grpc::Status::OK;
   }
 
   grpc::Status CreateSlice(ServerContext*, const v1::SliceSpec* request,
                            v1::Slice* reply) override {
-    return Answer(node_.CreateSlice(*request), reply);
+    return Answer(api_.CreateSlice(*request), reply);
   }
 
   grpc::Status ResizeSlice(ServerContext*, const v1::ResizeSliceRequest* request,
                            v1::Slice* reply) override {
-    return Answer(node_.ResizeSlice(*request), reply);
+    return Answer(api_.ResizeSlice(*request), reply);
   }
 
   grpc::Status ReleaseSlice(ServerContext*, const v1::ReleaseSliceRequest* request,
                             v1::ReleaseSliceResponse* reply) override {
-    const absl::StatusOr<bool> ended = node_.ReleaseSlice(request->id());
+    const absl::StatusOr<bool> ended = api_.ReleaseSlice(request->id());
     reply->set_ended(ended.value_or(false));
     return ToGrpc(ended.status());
+  }
+
+  grpc::Status SetDrain(ServerContext*, const v1::SetDrainRequest* request,
+                        v1::SetDrainResponse*) override {
+    return ToGrpc(api_.SetDrain(request->drain()));
   }
 
   grpc::Status WatchEvents(ServerContext* context, const v1::WatchEventsRequest*,
@@ -83,7 +91,7 @@ class GrpcService final : public Service, public v1::Agent::Service {
   }
 
  private:
-  Node& node_;
+  Api& api_;
   const Events& events_;
   std::atomic<bool> stopping_ = false;
   std::unique_ptr<grpc::Server> server_;
@@ -91,9 +99,9 @@ class GrpcService final : public Service, public v1::Agent::Service {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Service>> Service::Start(const fs::path& socket, Node& node,
+absl::StatusOr<std::unique_ptr<Service>> Service::Start(const fs::path& socket, Api& api,
                                                         const Events& events) {
-  auto service = std::make_unique<GrpcService>(node, events);
+  auto service = std::make_unique<GrpcService>(api, events);
   if (absl::Status listening = service->Listen(socket); !listening.ok()) return listening;
   return service;
 }

@@ -7,14 +7,14 @@
 
 namespace gpuslice {
 
+class Api;
 class Events;
-class Node;
 
 // Serves agent.proto on a unix socket that only the agent's own user can reach, until destroyed.
 class Service {
  public:
-  // `node` and `events` must outlive it.
-  static absl::StatusOr<std::unique_ptr<Service>> Start(const fs::path& socket, Node& node,
+  // `api` and `events` must outlive it.
+  static absl::StatusOr<std::unique_ptr<Service>> Start(const fs::path& socket, Api& api,
                                                         const Events& events);
   virtual ~Service() = default;
 };

@@ -65,11 +65,26 @@ void Share::Balance(Time now) {
     }
     idle_.Add(card_.Compensate(Missing()));
   }
+  KeepIdle();
   if (Missing() == 0) {
     missing_since_.reset();
   } else if (!missing_since_) {
     missing_since_ = now;
   }
+}
+
+void Share::MergeIdle() {
+  card_.carver().Merge(idle_);
+  KeepIdle();
+}
+
+void Share::KeepIdle() {
+  bool any = false;
+  idle_.Keep([&](Chunk& chunk) {
+    recorder_->KeepChunk(chunk, card_.uuid());
+    any = true;
+  });
+  if (any) recorder_->Flush();
 }
 
 bool Share::Contended(Time now) const { return robbed_at_ && now - *robbed_at_ < 1s; }
@@ -86,24 +101,29 @@ Bytes Share::Used() const {
   return std::max<Bytes>(leased_ + Lent() + Slack() - Sum(&Account::unused), 0);
 }
 
+Lease Share::HandOut(Chunk chunk) {
+  chunk.touched = true;
+  if (chunk.kept == nullptr) recorder_->KeepChunk(chunk, card_.uuid());
+  leased_ += chunk.size;
+  return {new Chunk(std::move(chunk)), [home = std::weak_ptr(inboxes_.front())](Chunk* out) {
+            const std::unique_ptr<Chunk> back(out);
+            if (const std::shared_ptr<Inbox> inbox = home.lock()) {
+              absl::MutexLock lock(&inbox->mutex);
+              inbox->returned.Add(std::move(*back));
+            }
+          }};
+}
+
 std::vector<Lease> Share::Take(Bytes amount) {
   std::vector<Lease> leases;
-  const std::weak_ptr<Inbox> home = inboxes_.front();
   for (Chunk& chunk : card_.carver().TakeAtLeast(idle_, amount).Chunks()) {
-    if (leases.size() == wire::kMaxEntries) {
+    if (leases.size() < wire::kMaxEntries) {
+      leases.push_back(HandOut(std::move(chunk)));
+    } else {
       idle_.Add(std::move(chunk));
-      continue;
     }
-    chunk.touched = true;
-    leased_ += chunk.size;
-    leases.emplace_back(new Chunk(std::move(chunk)), [home](Chunk* out) {
-      const std::unique_ptr<Chunk> back(out);
-      if (const std::shared_ptr<Inbox> inbox = home.lock()) {
-        absl::MutexLock lock(&inbox->mutex);
-        inbox->returned.Add(std::move(*back));
-      }
-    });
   }
+  KeepIdle();
   return leases;
 }
 

@@ -6,6 +6,7 @@
 
 #include "agent/card.h"
 #include "agent/host.h"
+#include "agent/recorder.h"
 #include "client/wire.h"
 
 namespace gpuslice {
@@ -21,7 +22,7 @@ struct Account {
 
   wire::Loans loans;  // As the process last stated them.
   Time opened_at;     // When `loans.open` last grew.
-  // Chunks that it took from an earlier agent. This one has no fd for them, so they count as lent.
+  // Chunks that it took from an earlier agent, and that no keeper had. They count as lent.
   std::map<uint64_t, Bytes> stranded;
   Bytes stranded_bytes = 0;
   // What only NVML knows the size of: contexts, modules, arrays, local memory.
@@ -50,6 +51,8 @@ class Share {
   // Gives the reservation back, and leaves a share of size 0.
   void End();
 
+  void set_recorder(std::shared_ptr<Recorder> recorder) { recorder_ = std::move(recorder); }
+
   Card& card() const { return card_; }
   Bytes size() const { return size_; }
   Bytes sold() const { return sold_; }
@@ -61,7 +64,7 @@ class Share {
   void CollectReturns();
   // Takes in returned chunks, frees what accounts were charged, and carves what they gave up.
   void Balance(Time now);
-  void MergeIdle() { card_.carver().Merge(idle_); }
+  void MergeIdle();
 
   // Neither leased nor charged; negative when the slice is over its size.
   Bytes Free() const { return size_ - leased_ - Sum(&Account::Charge); }
@@ -83,6 +86,9 @@ class Share {
 
   // Hands out at least `amount`, which must be idle, in at most wire::kMaxEntries chunks.
   std::vector<Lease> Take(Bytes amount);
+
+  // Takes over a chunk of an earlier agent's. It is idle once the lease is dropped.
+  Lease Recover(Chunk chunk) { return HandOut(std::move(chunk)); }
 
   // Adds reserved memory, or takes free memory out. The caller deals with the card.
   void Grow(Bytes amount, Stock memory);
@@ -106,8 +112,11 @@ class Share {
   };
 
   void PublishOpenLoans(Time now);
+  void KeepIdle();
+  Lease HandOut(Chunk chunk);
 
   Card& card_;
+  std::shared_ptr<Recorder> recorder_ = std::make_shared<Recorder>();
   Bytes size_;
   Bytes sold_;
   Stock idle_;

@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 constexpr auto kRecallPatience = 1s;
 // How long a process that has lost its connection is expected to take to end.
 constexpr auto kExitPatience = 1s;
+// How long an earlier agent's process is waited for, if the agent can't see whether it lives.
+constexpr auto kReturnPatience = 1min;
 // Growth on demand is in steps, so that a run of small allocations is one resize.
 constexpr Bytes kGrowthStep = 256_MiB;
 
@@ -32,6 +34,7 @@ Slice::Slice(Config config, std::vector<std::unique_ptr<Share>> shares, const Ho
       shares_(std::move(shares)),
       usage_{.size = config_.size},
       watches_(shares_.size()) {
+  for (const auto& share : shares_) share->set_recorder(config_.recorder);
   absl::MutexLock lock(&mutex_);
   Snapshot();
 }
@@ -55,6 +58,28 @@ void Slice::Disconnect(const Peer& peer) {
   process.session = 0;
   process.since = host_.Now();
   process.recall.Reset();
+}
+
+bool Slice::CountConnection() {
+  absl::MutexLock lock(&mutex_);
+  if (throttle_.Allow(host_.Now())) return true;
+  NoteLimitLocked("requests a second");
+  return false;
+}
+
+void Slice::NoteLimit(const char* what) {
+  absl::MutexLock lock(&mutex_);
+  NoteLimitLocked(what);
+}
+
+void Slice::NoteLimitLocked(const char* what) {
+  ++usage_.throttled;
+  if (limit_reported_at_ && host_.Now() - *limit_reported_at_ < 1min) return;
+  limit_reported_at_ = host_.Now();
+  Publish(
+      "Throttled",
+      absl::StrCat("the slice has reached the agent's limit on ", what, ", and more are refused"),
+      true);
 }
 
 void Slice::Forget(pid_t pid) {
@@ -82,7 +107,10 @@ bool Slice::ReapLocked(bool check_connected, pid_t asking) {
     const bool recent = process.token != 0 && host_.Now() - process.since < kExitPatience;
     const bool listed = std::ranges::any_of(
         shares_, [key = pid](const auto& share) { return share->accounts()[key].listed; });
-    if ((pid > 0 && !host_.Alive(process.id)) || (!recent && !listed)) {
+    // One that was stopped when the last agent ended still maps its chunks.
+    const bool awaited =
+        process.recovered && (pid > 0 || host_.Now() - process.since < kReturnPatience);
+    if ((pid > 0 && !host_.Alive(process.id)) || (!recent && !listed && !awaited)) {
       ended.push_back(pid);
     } else {
       leaving |= recent;

@@ -15,7 +15,9 @@
 #include "agent/events.h"
 #include "agent/group.h"
 #include "agent/host.h"
+#include "agent/limits.h"
 #include "agent/share.h"
+#include "agent/throttle.h"
 #include "client/wire.h"
 
 namespace gpuslice {
@@ -46,6 +48,7 @@ struct SliceUsage {
   int64_t refusals = 0;
   int64_t resizes = 0;
   int64_t kills = 0;
+  int64_t throttled = 0;
   std::string last_resize_error;
 };
 
@@ -62,7 +65,7 @@ using Estates = std::map<const Card*, Estate>;
 // driver calls hold up no other.
 //
 // slice.cc has its processes and size, slice_requests.cc the wire protocol, slice_watch.cc its
-// part of the watchdog, and slice_end.cc its end.
+// part of the watchdog, slice_recover.cc what passes to the next agent, and slice_end.cc its end.
 class Slice {
  public:
   // A slice may be this far over its size before the watchdog acts.
@@ -76,6 +79,7 @@ class Slice {
     std::shared_ptr<Group> group;
     // Records a new size before it takes effect; an error cancels the change.
     std::function<absl::Status(const SliceSize&)> save;
+    std::shared_ptr<Recorder> recorder = std::make_shared<Recorder>();
   };
 
   // One connection.
@@ -96,10 +100,21 @@ class Slice {
   ~Slice() { End(); }
 
   const std::string& id() const { return config_.id; }
+  const Host& host() const { return host_; }
   bool Uses(const Card& card) const { return IndexOf(card.uuid()).has_value(); }
 
   Reply Handle(Peer& peer, wire::Message request);
   void Disconnect(const Peer& peer);
+  // Counts a new connection as a request, and returns whether that is within the slice's rate.
+  bool CountConnection();
+  // Notes that something was refused because the slice has too many of `what`.
+  void NoteLimit(const char* what);
+
+  // After a restart, call the first for every slice and then the second, since a process may hold a
+  // sibling's chunks. Those that nobody holds are idle once `recovered` is gone.
+  using Recovered = std::unordered_map<uint64_t, std::pair<std::string, Lease>>;  // With its GPU.
+  void RecoverChunks(KeptSlice& kept, Recovered& recovered);
+  void RecoverHolders(const KeptSlice& kept, const Recovered& recovered);
 
   // Takes back what ended processes held. Returns whether one is likely to end any moment.
   bool Reap();
@@ -133,17 +148,25 @@ class Slice {
   SliceUsage Usage();
 
  private:
+  struct Holding {
+    Lease chunk;
+    Share* share = nullptr;  // This slice's on the chunk's GPU.
+    bool declared = false;   // The process has shown on this connection that it knows of it.
+    Kept kept;
+  };
   struct Process {
     ProcessId id;
-    uint64_t token = 0;    // 0 if it was adopted.
-    uint64_t session = 0;  // 0 while it isn't connected.
-    Time since;            // When it last lost its connection, or was adopted.
+    uint64_t token = 0;      // 0 if it was adopted.
+    uint64_t session = 0;    // 0 while it isn't connected.
+    Time since;              // When it last lost its connection, or was adopted.
+    bool recovered = false;  // It was an earlier agent's, and has yet to connect to this one.
     bool reported = false;
     bool killed = false;
     UniqueFd gauges;
     UniqueFd recall;
     std::optional<Time> recalled_at;  // Of the recall that it has yet to answer.
-    std::unordered_map<uint64_t, Lease> leases;
+    Kept kept;
+    std::unordered_map<uint64_t, Holding> leases;
   };
   struct Watch {
     Bytes peak = 0;
@@ -154,7 +177,9 @@ class Slice {
 
 #define GPUSLICE_LOCKED ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_)
   std::optional<size_t> IndexOf(const std::string& uuid) const;
-  Group::Owner OwnerOf(const Process& process) const { return {this, process.token}; }
+  Group::Owner OwnerOf(const Process& process) const {
+    return {config_.recorder.get(), process.token};
+  }
   void Publish(const char* reason, std::string message, bool warning) const;
 
   // slice.cc
@@ -172,6 +197,7 @@ class Slice {
   absl::Status ApplySize(const SliceSize& size) GPUSLICE_LOCKED;
   void RefuseResize(const std::string& message) GPUSLICE_LOCKED;
   void Snapshot() GPUSLICE_LOCKED;
+  void NoteLimitLocked(const char* what) GPUSLICE_LOCKED;
 
   // slice_requests.cc
   wire::Result Dispatch(Peer& peer, wire::Message& message, Reply& reply) GPUSLICE_LOCKED;
@@ -181,12 +207,18 @@ class Slice {
   wire::Result Take(Request& request, Bytes amount) GPUSLICE_LOCKED;
   wire::Result Return(Request& request) GPUSLICE_LOCKED;
   wire::Result Claim(Request& request) GPUSLICE_LOCKED;
+  wire::Result Claimed(Request& request) GPUSLICE_LOCKED;
   wire::Result Borrow(Request& request) GPUSLICE_LOCKED;
   wire::Result Settle(Request& request) GPUSLICE_LOCKED;
   wire::Result Export(Request& request) GPUSLICE_LOCKED;
   wire::Result CreateNamed(Request& request) GPUSLICE_LOCKED;
   wire::Result OpenNamed(Request& request) GPUSLICE_LOCKED;
   wire::Result Attach(Request& request, SharedMemory memory) GPUSLICE_LOCKED;
+
+  // slice_recover.cc
+  void Remember(pid_t pid) GPUSLICE_LOCKED;
+  void Hold(pid_t pid, Share& share, const Lease& chunk) GPUSLICE_LOCKED;
+  bool Drop(pid_t pid, uint64_t chunk) GPUSLICE_LOCKED;
 
   // slice_watch.cc
   void Measure(Share& share, pid_t announced_by) GPUSLICE_LOCKED;
@@ -205,6 +237,8 @@ class Slice {
   std::vector<Watch> watches_ ABSL_GUARDED_BY(mutex_);
   uint64_t sessions_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  Throttle throttle_ ABSL_GUARDED_BY(mutex_){limits::kRequestsPerSecond, limits::kRequestBurst};
+  std::optional<Time> limit_reported_at_ ABSL_GUARDED_BY(mutex_);
 
   absl::Mutex snapshot_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
   SliceUsage snapshot_ ABSL_GUARDED_BY(snapshot_mutex_);

@@ -18,7 +18,7 @@ void Slice::Reopen() {
 
 bool Slice::Drain() {
   absl::MutexLock lock(&mutex_);
-  config_.group->ForgetSlice(this);
+  config_.group->ForgetSlice(config_.recorder.get());
   bool drained = true;
   for (const auto& share : shares_) {
     share->CollectReturns();
@@ -31,7 +31,7 @@ void Slice::End() {
   absl::MutexLock lock(&mutex_);
   closed_ = true;
   while (!processes_.empty()) Forget(processes_.begin()->first);
-  config_.group->ForgetSlice(this);
+  config_.group->ForgetSlice(config_.recorder.get());
   for (const auto& share : shares_) share->End();
 }
 
@@ -50,7 +50,7 @@ void Slice::Inherit(std::span<Slice* const> predecessors) {
   absl::MutexLock lock(&mutex_);
   for (Slice* predecessor : predecessors) {
     absl::MutexLock its_lock(&predecessor->mutex_);
-    config_.group->Bequeath(predecessor, this);
+    config_.group->Bequeath(predecessor->config_.recorder.get(), config_.recorder.get());
     for (const auto& share : predecessor->shares_) {
       if (const std::optional<size_t> gpu = IndexOf(share->card().uuid()))
         shares_[*gpu]->Absorb(*share);

@@ -17,6 +17,17 @@ using wire::Result;
 struct Slice::Request {
   Account& account() const { return share.accounts()[pid]; }
 
+  // Returns the leases that the message names, or nullopt if one isn't held.
+  std::optional<std::vector<Lease>> Held() const {
+    std::vector<Lease> held;
+    for (const wire::Entry& entry : message.entries) {
+      const auto at = process.leases.find(entry.id);
+      if (at == process.leases.end()) return std::nullopt;
+      held.push_back(at->second.chunk);
+    }
+    return held;
+  }
+
   const wire::Message& message;
   const wire::Head& head;
   pid_t pid;
@@ -25,27 +36,15 @@ struct Slice::Request {
   Reply& reply;
 };
 
-namespace {
-
-// Returns the leases that `entries` name, or nullopt if one isn't held.
-std::optional<std::vector<Lease>> Held(const std::unordered_map<uint64_t, Lease>& leases,
-                                       const std::vector<wire::Entry>& entries) {
-  std::vector<Lease> held;
-  for (const wire::Entry& entry : entries) {
-    const auto at = leases.find(entry.id);
-    if (at == leases.end()) return std::nullopt;
-    held.push_back(at->second);
-  }
-  return held;
-}
-
-}  // namespace
-
 Slice::Reply Slice::Handle(Peer& peer, wire::Message request) {
   Reply reply;
   reply.message.head.op = request.head.op;
   absl::MutexLock lock(&mutex_);
-  const Result result = Dispatch(peer, request, reply);
+  const Result result =
+      throttle_.Allow(host_.Now()) ? Dispatch(peer, request, reply) : Result::kBusy;
+  if (result == Result::kBusy) NoteLimitLocked("requests a second");
+  if (result == Result::kTooMany) NoteLimitLocked("named buffers, IPC handles or open files");
+  config_.recorder->Flush();
   reply.message.head.result = result;
   if (result != Result::kOk) reply.chunks.clear();
   if (result == Result::kOutOfMemory && (request.head.flags & wire::kTrial) == 0) ++usage_.refusals;
@@ -71,7 +70,7 @@ Result Slice::Dispatch(Peer& peer, wire::Message& message, Reply& reply) {
     case Op::kTake:
       return Take(request, head.bytes);
     case Op::kFetch: {
-      auto held = Held(request.process.leases, message.entries);
+      auto held = request.Held();
       if (!held) return Result::kNotFound;
       reply.chunks = *std::move(held);
       return Result::kOk;
@@ -80,6 +79,8 @@ Result Slice::Dispatch(Peer& peer, wire::Message& message, Reply& reply) {
       return Return(request);
     case Op::kClaim:
       return Claim(request);
+    case Op::kClaimed:
+      return Claimed(request);
     case Op::kBorrow:
       return Borrow(request);
     case Op::kSettle:
@@ -124,7 +125,12 @@ Result Slice::Hello(Peer& peer, wire::Message& message, Reply& reply) {
   ReapLocked(/*check_connected=*/false);
   peer.session = ++sessions_;
   const std::optional<ProcessId> id = host_.Identify(peer.pid);
-  if (!id) peer.pid = -static_cast<pid_t>(peer.session);
+  if (!id) {
+    const auto known = std::ranges::find_if(processes_, [&](const auto& entry) {
+      return entry.first < 0 && entry.second.token == message.head.token;
+    });
+    peer.pid = known != processes_.end() ? known->first : -static_cast<pid_t>(peer.session);
+  }
   if (const auto at = processes_.find(peer.pid); at != processes_.end()) {
     // A new token under an old pid is a new program.
     if (at->second.token != 0 && at->second.token != message.head.token) Forget(peer.pid);
@@ -133,12 +139,15 @@ Result Slice::Hello(Peer& peer, wire::Message& message, Reply& reply) {
   process.id = id.value_or(ProcessId{});
   process.token = message.head.token;
   process.session = peer.session;
+  process.recovered = false;
+  for (auto& [chunk, holding] : process.leases) holding.declared = false;
   process.gauges = std::move(message.fds[0]);
   process.recall = std::move(recall);
   for (const auto& share : shares_) {
     share->accounts()[peer.pid].unannounced = 0;
     reply.message.text += share->card().uuid() + ",";
   }
+  Remember(peer.pid);
   reply.message.head.flags = config_.arena ? uint32_t{wire::kArena} : 0;
   BalanceAll();
   Snapshot();
@@ -197,21 +206,16 @@ Result Slice::Take(Request& request, Bytes amount) {
     return wait ? Result::kRetry : Result::kOutOfMemory;
   }
   request.reply.chunks = share.Take(amount);
-  for (const Lease& chunk : request.reply.chunks) {
-    request.process.leases[chunk->id] = chunk;
-    request.account().leased += chunk->size;
-  }
+  for (const Lease& chunk : request.reply.chunks) Hold(request.pid, share, chunk);
   return Result::kOk;
 }
 
 Result Slice::Return(Request& request) {
   Account& account = request.account();
   for (const wire::Entry& entry : request.message.entries) {
-    if (const auto lease = request.process.leases.extract(entry.id)) {
-      account.leased = std::max<Bytes>(account.leased - lease.mapped()->size, 0);
-    } else if (const auto stranded = account.stranded.extract(entry.id)) {
+    if (Drop(request.pid, entry.id)) continue;
+    if (const auto stranded = account.stranded.extract(entry.id))
       account.stranded_bytes -= stranded.mapped();
-    }
   }
   request.process.recalled_at.reset();
   request.share.Balance(host_.Now());
@@ -222,13 +226,27 @@ Result Slice::Claim(Request& request) {
   Account& account = request.account();
   const Bytes most = request.share.card().device().info().total;
   for (const wire::Entry& entry : request.message.entries) {
-    if (entry.bytes < kPage || account.stranded_bytes + entry.bytes > most) return Result::kInvalid;
-    if (!request.process.leases.contains(entry.id) &&
-        account.stranded.emplace(entry.id, entry.bytes).second) {
-      account.stranded_bytes += entry.bytes;
+    if (const auto at = request.process.leases.find(entry.id); at != request.process.leases.end()) {
+      at->second.declared = true;
+    } else if ((request.head.flags & wire::kImported) == 0) {
+      if (entry.bytes < kPage || account.stranded_bytes + entry.bytes > most)
+        return Result::kInvalid;
+      if (account.stranded.emplace(entry.id, entry.bytes).second)
+        account.stranded_bytes += entry.bytes;
     }
   }
   Measure(request.share, request.pid);
+  return Result::kOk;
+}
+
+// Takes back what the process gave up while it had no connection, or never learned that it had.
+Result Slice::Claimed(Request& request) {
+  std::vector<uint64_t> unknown;
+  for (const auto& [chunk, holding] : request.process.leases) {
+    if (!holding.declared) unknown.push_back(chunk);
+  }
+  for (const uint64_t chunk : unknown) Drop(request.pid, chunk);
+  BalanceAll();
   return Result::kOk;
 }
 
@@ -249,6 +267,7 @@ Result Slice::Borrow(Request& request) {
   Account& account = request.account();
   account.loans.open += amount;
   account.opened_at = host_.Now();
+  Remember(request.pid);
   share.Balance(host_.Now());
   request.reply.message.head.bytes = amount;
   return Result::kOk;
@@ -257,6 +276,7 @@ Result Slice::Borrow(Request& request) {
 Result Slice::Settle(Request& request) {
   Share& share = request.share;
   request.account().loans = request.head.loans;
+  Remember(request.pid);
   Measure(share, request.pid);
   uint32_t& flags = request.reply.message.head.flags;
   if (share.Contended(host_.Now())) flags |= wire::kContended;
@@ -270,7 +290,7 @@ Result Slice::Settle(Request& request) {
 }
 
 Result Slice::Export(Request& request) {
-  auto held = Held(request.process.leases, request.message.entries);
+  auto held = request.Held();
   if (!held) return Result::kNotFound;
   return config_.group->Export(OwnerOf(request.process), request.head.token,
                                {request.share.card().uuid(), 0, *std::move(held)});
@@ -283,6 +303,8 @@ Result Slice::CreateNamed(Request& request) {
   Group& group = *config_.group;
   // A writer that has just died may still have the name.
   ReapLocked(/*check_connected=*/true, request.pid);
+  // If this request is being repeated, its writer never got the first one's chunks.
+  group.RemoveNamed(name, request.head.token);
   Result result = group.CanCreateNamed(name);
   if (result == Result::kOk) result = Take(request, request.head.bytes);
   if (result != Result::kOk) return result;
@@ -295,8 +317,7 @@ Result Slice::CreateNamed(Request& request) {
                : group.CreateNamed(OwnerOf(request.process), name, request.head.token,
                                    {request.share.card().uuid(), request.head.bytes, chunks});
   if (result != Result::kOk) {
-    for (const Lease& chunk : chunks) request.process.leases.erase(chunk->id);
-    request.account().leased -= taken;
+    for (const Lease& chunk : chunks) Drop(request.pid, chunk->id);
   }
   return result;
 }
@@ -314,11 +335,7 @@ Result Slice::OpenNamed(Request& request) {
 Result Slice::Attach(Request& request, SharedMemory memory) {
   const std::optional<size_t> gpu = IndexOf(memory.gpu_uuid);
   if (!gpu) return Result::kWrongGpu;
-  for (const Lease& chunk : memory.chunks) {
-    if (request.process.leases.emplace(chunk->id, chunk).second) {
-      shares_[*gpu]->accounts()[request.pid].leased += chunk->size;
-    }
-  }
+  for (const Lease& chunk : memory.chunks) Hold(request.pid, *shares_[*gpu], chunk);
   request.reply.message.head.gpu = *gpu;
   request.reply.message.head.bytes = memory.size;
   request.reply.chunks = std::move(memory.chunks);

@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -10,10 +11,16 @@
 
 namespace gpuslice {
 
-absl::StatusOr<std::unique_ptr<SliceServer>> SliceServer::Start(Slice& slice,
+size_t SliceServer::MaxConnections() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return std::min<size_t>(limits::kConnections, files.rlim_cur / limits::kConnectionsPerFileLimit);
+}
+
+absl::StatusOr<std::unique_ptr<SliceServer>> SliceServer::Start(Slice& slice, Timings& timings,
                                                                 const fs::path& directory) {
   RETURN_IF_ERROR(MakeDirectory(directory, 0755));
-  std::unique_ptr<SliceServer> server(new SliceServer(slice));
+  std::unique_ptr<SliceServer> server(new SliceServer(slice, timings));
   server->poller_.Reset(epoll_create1(EPOLL_CLOEXEC));
   server->stop_.Reset(eventfd(0, EFD_CLOEXEC));
   server->listener_ = wire::Listen(directory);
@@ -58,6 +65,8 @@ void SliceServer::Run() {
     }
     if (accept) Accept();
     if (leaving) leaving = slice_.Reap();
+    // Refusing a flood would otherwise take a whole core.
+    if (std::exchange(over_rate_, false)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 
@@ -69,21 +78,25 @@ void SliceServer::Accept() {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     return;
   }
-  if (connections_.size() >= kMaxConnections || !Watch(socket.get())) {
+  over_rate_ |= !slice_.CountConnection();
+  if (connections_.size() >= MaxConnections() || !Watch(socket.get())) {
+    slice_.NoteLimit("connections");
     wire::Send(socket.get(), {.head = {.result = wire::Result::kTooMany}});
     return;
   }
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
   const int fd = socket.get();
-  connections_[fd] = {std::move(socket), {.pid = peer.pid}};
+  connections_[fd] = {std::move(socket), {.pid = slice_.host().PeerOf(fd)}};
 }
 
 bool SliceServer::Serve(Connection& connection) {
   std::optional<wire::Message> request = wire::Receive(connection.socket.get(), buffer_);
   if (!request) return false;
+  std::optional<Timings::Scope> timed;
+  if (request->head.op == wire::Op::kTake) timed.emplace(timings_, Timings::kTake);
+  if (request->head.op == wire::Op::kBorrow) timed.emplace(timings_, Timings::kLoan);
   const Slice::Reply reply = slice_.Handle(connection.peer, *std::move(request));
+  timed.reset();
+  over_rate_ |= reply.message.head.result == wire::Result::kBusy;
   std::vector<int> fds;
   if (reply.other_fd.valid()) fds.push_back(reply.other_fd.get());
   for (size_t i = 0; i < reply.chunks.size() && i < wire::kMaxFds; ++i) {

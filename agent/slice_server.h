@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "agent/slice.h"
+#include "agent/timings.h"
 #include "common/files.h"
 
 namespace gpuslice {
@@ -14,10 +15,11 @@ namespace gpuslice {
 // Serves one slice's socket on a thread of its own, so a busy tenant slows only itself.
 class SliceServer {
  public:
-  static constexpr size_t kMaxConnections = 1024;
+  // The most that one slice may have.
+  static size_t MaxConnections();
 
-  // Listens in `directory`, which it makes. `slice` must outlive it.
-  static absl::StatusOr<std::unique_ptr<SliceServer>> Start(Slice& slice,
+  // Listens in `directory`, which it makes. `slice` and `timings` must outlive it.
+  static absl::StatusOr<std::unique_ptr<SliceServer>> Start(Slice& slice, Timings& timings,
                                                             const fs::path& directory);
   ~SliceServer();
 
@@ -27,7 +29,7 @@ class SliceServer {
     Slice::Peer peer;
   };
 
-  explicit SliceServer(Slice& slice) : slice_(slice) {}
+  SliceServer(Slice& slice, Timings& timings) : slice_(slice), timings_(timings) {}
   bool Watch(int fd);
   void Run();
   void Accept();
@@ -35,6 +37,8 @@ class SliceServer {
   bool Serve(Connection& connection);
 
   Slice& slice_;
+  Timings& timings_;
+  bool over_rate_ = false;
   UniqueFd listener_;
   UniqueFd stop_;
   UniqueFd poller_;

@@ -5,11 +5,13 @@ namespace gpuslice {
 void Stock::Add(Chunk chunk) {
   const Bytes size = chunk.size;
   bytes_ += size;
+  has_unkept_ |= chunk.kept == nullptr;
   chunks_.emplace(size, std::move(chunk));
 }
 
 void Stock::Add(Stock other) {
   bytes_ += other.bytes_;
+  has_unkept_ |= other.has_unkept_;
   chunks_.merge(other.chunks_);
 }
 
@@ -39,6 +41,21 @@ Stock Stock::TakeSmallest(Bytes size, size_t count) {
   if (found < count) return taken;
   while (found-- > 0) taken.Add(Take(chunks_.begin()));
   return taken;
+}
+
+void Stock::Keep(const std::function<void(Chunk&)>& keep) {
+  if (!std::exchange(has_unkept_, false)) return;
+  for (auto& [size, chunk] : chunks_) {
+    if (chunk.kept == nullptr) keep(chunk);
+  }
+}
+
+void Stock::Unkeep() {
+  for (auto& [size, chunk] : chunks_) {
+    if (chunk.kept != nullptr) chunk.kept->StartErasing();
+  }
+  for (auto& [size, chunk] : chunks_) chunk.kept.reset();
+  has_unkept_ = true;
 }
 
 std::vector<Chunk> Stock::Chunks() && {

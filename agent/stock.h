@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -23,6 +24,11 @@ class Stock {
   // Removes as many of the smallest chunks as make at most `size`, if they are `count` or more.
   Stock TakeSmallest(Bytes size, size_t count);
 
+  // Calls `keep` for each chunk that has come in without a record.
+  void Keep(const std::function<void(Chunk&)>& keep);
+  // Erases the chunks' records, at the cost of one exchange with the keeper.
+  void Unkeep();
+
   // Largest first.
   std::vector<Chunk> Chunks() &&;
 
@@ -32,6 +38,7 @@ class Stock {
 
   Map chunks_;
   Bytes bytes_ = 0;
+  bool has_unkept_ = false;
 };
 
 }  // namespace gpuslice

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <fstream>
@@ -14,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/daemon.h"
 #include "common/layout.h"
 
 namespace gpuslice {
@@ -48,17 +48,7 @@ fs::path InstallSimulator(const fs::path& dir, const std::string& spec) {
   return dir;
 }
 
-// The agent knows a process by the pid that connected, so a short-lived child makes that call.
-pid_t ConnectFromChild(int socket, const fs::path& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const pid_t child = fork();
-  if (child == 0) _exit(connect(socket, reinterpret_cast<sockaddr*>(&address), sizeof(address)));
-  int status = -1;
-  waitpid(child, &status, 0);
-  if (status != 0) throw std::runtime_error("cannot connect to " + path.string());
-  return child;
-}
+std::atomic<pid_t> last_pid = 1000;
 
 }  // namespace
 
@@ -69,6 +59,13 @@ FakeHost::FakeHost(const fs::path& proc) : Host(proc), root_(proc) {
 bool FakeHost::Kill(const ProcessId& process) const {
   if (Alive(process)) killed.push_back(process.pid);
   return Alive(process);
+}
+
+pid_t FakeHost::PeerOf(int socket) const {
+  sockaddr_un address{};
+  socklen_t size = sizeof(address);
+  getpeername(socket, reinterpret_cast<sockaddr*>(&address), &size);
+  return address.sun_path[0] == '\0' ? std::stoi(address.sun_path + 1) : kKeeperPid;
 }
 
 void FakeHost::Write(const fs::path& file, const std::string& contents) const {
@@ -109,17 +106,45 @@ FakeProcess::FakeProcess(TestMachine& machine, const fs::path& directory,
                          std::vector<const Device*> devices)
     : loans(wire::kMaxGpus),
       machine_(machine),
+      directory_(directory),
       devices_(std::move(devices)),
       allocations_(devices_.size()),
-      socket_(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)),
+      pid_(++last_pid),
       gauges_(memfd_create("gauges", MFD_CLOEXEC)) {
+  machine_.host.Start(pid_);
+  Connect();
+}
+
+void FakeProcess::Connect() {
+  socket_.Reset(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   const timeval patience{.tv_sec = 60};
   setsockopt(socket(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-  pid_ = ConnectFromChild(socket(), directory / layout::kSliceSocket);
-  machine_.host.Start(pid_);
+  auto use = [&](auto call, const std::string& path) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    path.copy(address.sun_path, sizeof(address.sun_path) - 1);
+    if (call(socket(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0)
+      throw std::runtime_error("cannot connect to " + directory_.string());
+  };
+  use(bind, '\0' + absl::StrCat(pid_, " ", RandomId(16)));
+  use(connect, directory_ / layout::kSliceSocket);
+}
+
+void FakeProcess::Reconnect() {
+  Connect();
+  ASSERT_EQ(Hello(token_), Result::kOk);
+  for (size_t gpu = 0; gpu < devices_.size(); ++gpu)
+    EXPECT_EQ(Ask({.op = Op::kSettle, .gpu = static_cast<uint8_t>(gpu)}), Result::kOk);
+  for (const auto& [id, fd] : mapped) {
+    const Known& chunk = known_.at(id);
+    const uint32_t flags = chunk.taken ? 0 : uint32_t{wire::kImported};
+    EXPECT_EQ(Ask({.op = Op::kClaim, .gpu = chunk.gpu, .flags = flags}, "", {{id, chunk.size}}),
+              Result::kOk);
+  }
+  EXPECT_EQ(Ask({.op = Op::kClaimed}), Result::kOk);
 }
 
 Result FakeProcess::Hello(uint64_t token) {
+  token_ = token;
   const int gauges = gauges_.get();
   std::vector<char> buffer;
   wire::Send(socket(), {.head = {.op = Op::kHello, .token = token}}, {&gauges, 1});
@@ -135,7 +160,11 @@ Result FakeProcess::Ask(wire::Head head, const std::string& text,
   wire::Send(socket(), {head, std::move(entries), text});
   answer = wire::Receive(socket(), buffer).value();
   for (size_t i = 0; i < answer.fds.size(); ++i) {
-    mapped[answer.entries[i].id] = std::move(answer.fds[i]);
+    const wire::Entry& chunk = answer.entries[i];
+    const bool taken = head.op == Op::kTake || head.op == Op::kCreateNamed;
+    if (!mapped.contains(chunk.id))
+      known_[chunk.id] = {taken ? head.gpu : answer.head.gpu, chunk.bytes, taken};
+    mapped[chunk.id] = std::move(answer.fds[i]);
   }
   return answer.head.result;
 }
@@ -238,6 +267,7 @@ void NodeTest::Boot(const std::string& spec) {
   spdlog::set_level(spdlog::level::off);
   processes_.clear();
   node_.reset();
+  keeper_.reset();
   machine_.reset();
   machine_ = std::make_unique<TestMachine>(spec);
   options_.state_dir = machine_->dir.path();
@@ -250,6 +280,11 @@ absl::StatusOr<std::unique_ptr<Node>> NodeTest::Open() {
 }
 
 void NodeTest::Restart() { node_ = Open().value(); }
+
+void NodeTest::StartKeeper() {
+  keeper_.reset();
+  keeper_ = keeper::Store::Start(options_.state_dir).value();
+}
 
 v1::SliceSpec NodeTest::Spec(const std::string& name, Bytes bytes, const std::string& group,
                              int gpus) {
@@ -323,6 +358,7 @@ void NodeTest::RunFor(std::chrono::milliseconds time) {
     host().Advance(100ms);
     node_->Watch();
     node_->Tidy();
+    node_->CheckHealth();
   }
 }
 
@@ -339,6 +375,7 @@ fs::path NodeTest::LedgerPath() const { return options_.state_dir / layout::kLed
 std::string NodeTest::Books() {
   v1::Status status = node_->Status();
   for (v1::Slice& slice : *status.mutable_slices()) slice.clear_last_resize_error();
+  status.clear_ledger_error();
   std::string books = status.DebugString();
   for (int gpu = 0; gpu < status.gpus_size(); ++gpu) {
     absl::StrAppend(&books, "free: ", DriverFree(gpu), "\n");

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/keeper/store.h"
 #include "agent/node.h"
 #include "sim/install.h"
 #include "tests/temp_dir.h"
@@ -43,6 +44,9 @@ class FakeHost : public Host {
 
   Time Now() const override { return Time(std::chrono::nanoseconds(now_ += tick_)); }
   bool Kill(const ProcessId& process) const override;
+  // A FakeProcess gives its pid in its socket's name, and any other peer is the keeper.
+  pid_t PeerOf(int socket) const override;
+  static constexpr pid_t kKeeperPid = 99;
 
   void Advance(std::chrono::nanoseconds by) { now_ += by.count(); }
   // Makes time pass whenever the clock is read, for code that waits.
@@ -90,6 +94,8 @@ class FakeProcess {
   int socket() const { return socket_.get(); }
 
   wire::Result Hello(uint64_t token = 1);
+  // Connects again, and declares its loans and what it has mapped.
+  void Reconnect();
   // States the process's loans unless `head` has some, and keeps the chunks of the answer.
   wire::Result Ask(wire::Head head, const std::string& text = "",
                    std::vector<wire::Entry> entries = {});
@@ -120,12 +126,22 @@ class FakeProcess {
   std::vector<wire::Loans> loans;
 
  private:
+  struct Known {
+    uint8_t gpu = 0;
+    Bytes size = 0;
+    bool taken = false;
+  };
+
+  void Connect();
   void UpdateNvml(uint8_t gpu);
 
   TestMachine& machine_;
+  const fs::path directory_;
   const std::vector<const Device*> devices_;
   std::vector<std::vector<Chunk>> allocations_;
-  pid_t pid_ = 0;
+  std::map<uint64_t, Known> known_;  // Every chunk that it has been given.
+  const pid_t pid_;
+  uint64_t token_ = 0;
   UniqueFd socket_;
   UniqueFd gauges_;
   UniqueFd recalls_;
@@ -141,6 +157,8 @@ class NodeTest : public testing::Test {
   void Boot(const std::string& spec = "1x8Gi");
   void Restart();
   absl::StatusOr<std::unique_ptr<Node>> Open();
+  // Replaces the keeper, if there is one, by an empty one. The agent finds it in its next round.
+  void StartKeeper();
 
   // Slices are known to tests by name.
   static std::string IdOf(const std::string& name) { return "slice-id-" + name; }
@@ -177,6 +195,7 @@ class NodeTest : public testing::Test {
   NodeOptions options_;
   std::unique_ptr<TestMachine> machine_;
   Events events_;
+  std::unique_ptr<keeper::Store> keeper_;
   std::unique_ptr<Node> node_;
   std::list<FakeProcess> processes_;
 };

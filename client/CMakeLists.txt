@@ -1,4 +1,4 @@
-add_library(wire STATIC wire.cc)
+add_library(wire STATIC packet.cc wire.cc)
 gpuslice_test(wire_test SOURCES wire_test.cc LIBRARIES wire)
 
 add_subdirectory(lib)

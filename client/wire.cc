@@ -1,13 +1,6 @@
 #include "client/wire.h"
 
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <cstring>
 
 #include "common/layout.h"
@@ -15,29 +8,7 @@
 namespace gpuslice::wire {
 namespace {
 
-union Control {
-  cmsghdr header;
-  char space[CMSG_SPACE(kMaxFds * sizeof(int))];
-};
-
 bool InRange(Bytes size) { return size >= 0 && size <= kMaxBytes; }
-
-// Calls `use` with a new socket and the address of the slice's socket in `directory`.
-template <typename Use>
-UniqueFd WithAddress(const std::string& directory, int flags, Use use) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  std::string path = directory + "/" + layout::kSliceSocket;
-  UniqueFd shortcut;
-  if (path.size() >= sizeof(address.sun_path)) {
-    shortcut.Reset(open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-    if (!shortcut.valid()) return {};
-    path = "/proc/self/fd/" + std::to_string(shortcut.get()) + "/" + layout::kSliceSocket;
-  }
-  path.copy(address.sun_path, path.size());
-  UniqueFd result(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0));
-  if (result.valid() && !use(result.get(), address)) result.Reset();
-  return result;
-}
 
 }  // namespace
 
@@ -81,61 +52,24 @@ std::optional<Message> Decode(std::span<const char> bytes) {
 }
 
 bool Send(int socket, const Message& message, std::span<const int> fds) {
-  if (fds.size() > kMaxFds) return false;
-  std::string bytes = Encode(message);
-  iovec data{bytes.data(), bytes.size()};
-  msghdr header{.msg_iov = &data, .msg_iovlen = 1};
-  Control control{};
-  if (!fds.empty()) {
-    control.header.cmsg_len = CMSG_LEN(fds.size_bytes());
-    control.header.cmsg_level = SOL_SOCKET;
-    control.header.cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(&control.header), fds.data(), fds.size_bytes());
-    header.msg_control = &control;
-    header.msg_controllen = CMSG_SPACE(fds.size_bytes());
-  }
-  return TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) > 0;
+  return SendPacket(socket, Encode(message), fds);
 }
 
 std::optional<Message> Receive(int socket, std::vector<char>& buffer) {
   buffer.resize(kMaxMessage + 1);  // A longer message is cut to a length that Decode refuses.
-  iovec data{buffer.data(), buffer.size()};
-  Control control;
-  msghdr header{.msg_iov = &data,
-                .msg_iovlen = 1,
-                .msg_control = &control,
-                .msg_controllen = sizeof(control)};
-  const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
-  if (size < 0) return std::nullopt;
-
-  std::vector<UniqueFd> fds;
-  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
-    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-    for (size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
-      fds.emplace_back(fd);
-    }
-  }
-  std::optional<Message> message = Decode({buffer.data(), static_cast<size_t>(size)});
-  if (message) message->fds = std::move(fds);
+  std::optional<Packet> packet = ReceivePacket(socket, buffer);
+  std::optional<Message> message = packet ? Decode(packet->bytes) : std::nullopt;
+  if (message) message->fds = std::move(packet->fds);
   return message;
 }
 
 UniqueFd Connect(const std::string& directory) {
-  return WithAddress(directory, 0, [](int socket, const sockaddr_un& address) {
-    return TEMP_FAILURE_RETRY(
-               connect(socket, reinterpret_cast<const sockaddr*>(&address), sizeof(address))) == 0;
-  });
+  return ConnectTo(directory, layout::kSliceSocket);
 }
 
 UniqueFd Listen(const std::string& directory) {
-  return WithAddress(directory, SOCK_NONBLOCK, [](int socket, const sockaddr_un& address) {
-    unlink(address.sun_path);
-    // Reaching the directory is the credential, and a pod may run as any user.
-    return bind(socket, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0 &&
-           chmod(address.sun_path, 0666) == 0 && listen(socket, SOMAXCONN) == 0;
-  });
+  // Reaching the directory is the credential, and a pod may run as any user.
+  return ListenAt(directory, layout::kSliceSocket, 0666);
 }
 
 }  // namespace gpuslice::wire

@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "client/packet.h"
 #include "common/bytes.h"
 #include "common/unique_fd.h"
 
@@ -23,7 +24,6 @@ namespace gpuslice::wire {
 inline constexpr uint8_t kVersion = 1;
 inline constexpr size_t kMaxEntries = 4096;
 inline constexpr size_t kMaxText = 1024;
-inline constexpr size_t kMaxFds = 32;  // Few, for processes near their limit of open files.
 inline constexpr size_t kMaxGpus = 16;
 
 // Each comment gives the request's fields, then the answer's. "Chunks" are entries of id and size,
@@ -39,7 +39,8 @@ enum class Op : uint8_t {
   kTake = 3,    // gpu, bytes -> chunks of at least that size, unless there are kMaxEntries.
   kFetch = 4,   // entries: held chunks -> the same, as chunks.
   kReturn = 5,  // entries: chunks that the process no longer maps.
-  kClaim = 6,   // gpu, entries: chunks taken over an earlier connection.
+  // gpu, entries: chunks from an earlier connection; flags: kImported if they weren't taken.
+  kClaim = 6,
   // gpu, loans, bytes; flags: kUpTo -> bytes: what was added to the open loans.
   kBorrow = 7,
   // gpu, loans -> flags: kOverLimit, kContended.
@@ -51,6 +52,7 @@ enum class Op : uint8_t {
   kOpenNamed = 13,    // text -> gpu, bytes, chunks.
   kCommitNamed = 14,  // text, token
   kRemoveNamed = 15,  // text; token: if not 0, only the uncommitted buffer with this token.
+  kClaimed = 16,      // The process has claimed all its chunks, so any others are not its own.
 };
 
 enum class Result : uint8_t {
@@ -64,6 +66,7 @@ enum class Result : uint8_t {
   kTooMany = 7,
   kWrongGpu = 8,
   kUnsupported = 9,  // An op or version that this agent doesn't know.
+  kBusy = 10,        // The slice makes too many requests. Nothing was done; repeat it shortly.
 };
 
 enum Flags : uint32_t {
@@ -74,6 +77,7 @@ enum Flags : uint32_t {
   kContended = 16,  // Something outside the slice took lent memory, so a larger loan won't help.
   kLastTry = 32,    // On any request: don't answer kRetry.
   kTrial = 64,      // On any request: the process can still free a cache, so don't count a refusal.
+  kImported = 128,
 };
 
 // What the driver has allocated for a process on one GPU, as far as the process knows.

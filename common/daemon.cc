@@ -38,6 +38,12 @@ void WaitForStopSignal() {
   sigwait(&signals, &received);
 }
 
+bool StopSignalWithin(absl::Duration time) {
+  const sigset_t signals = StopSignals();
+  const timespec limit = absl::ToTimespec(time);
+  return sigtimedwait(&signals, nullptr, &limit) > 0;
+}
+
 int ExitStatus(const std::string& program, const absl::Status& status) {
   if (status.ok()) return 0;
   fprintf(stderr, "%s: %s\n", program.c_str(), Message(status).c_str());

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 
 namespace gpuslice {
 
@@ -15,6 +16,7 @@ void InitDaemon();
 
 // Returns once SIGINT or SIGTERM has arrived.
 void WaitForStopSignal();
+bool StopSignalWithin(absl::Duration time);
 
 // Prints "`program`: message" if `status` is an error, and returns the exit status for main.
 int ExitStatus(const std::string& program, const absl::Status& status);

@@ -29,7 +29,7 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   return contents;
 }
 
-absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t mode) {
+absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t mode, Sync sync) {
   const fs::path directory = path.has_parent_path() ? path.parent_path() : ".";
   std::string draft = directory / absl::StrCat(".", path.filename().string(), ".XXXXXX");
   UniqueFd file(mkostemp(draft.data(), O_CLOEXEC));
@@ -40,7 +40,8 @@ absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t
     if (count < 0 && errno != EINTR) return FileError("write", path);
     if (count > 0) contents.remove_prefix(count);
   }
-  if (fchmod(file.get(), mode) != 0 || fsync(file.get()) != 0) return FileError("write", path);
+  if (fchmod(file.get(), mode) != 0 || (sync == Sync::kYes && fsync(file.get()) != 0))
+    return FileError("write", path);
   if (rename(draft.c_str(), path.c_str()) != 0) return FileError("replace", path);
   std::move(discard).Cancel();
   return absl::OkStatus();

@@ -18,8 +18,11 @@ absl::Status FileError(const std::string& action, const fs::path& path);
 // NotFound if there is no such file.
 absl::StatusOr<std::string> ReadFile(const fs::path& path);
 
-// Replaces `path` so that a reader, even after a crash, finds the old contents or the new.
-absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t mode);
+// Replaces `path` so that a reader, even after a crash, finds the old contents or the new. With
+// Sync::kNo that doesn't hold after a power cut.
+enum class Sync { kYes, kNo };
+absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t mode,
+                         Sync sync = Sync::kYes);
 
 // Makes `path` and its parents, and gives `path` exactly `mode`.
 absl::Status MakeDirectory(const fs::path& path, mode_t mode);

@@ -7,7 +7,11 @@ namespace gpuslice::layout {
 inline constexpr char kDefaultStateDir[] = "/var/lib/gpuslice";
 inline constexpr char kAgentSocket[] = "agent.sock";  // gRPC, for the plugin and the CLI.
 inline constexpr char kKeeperSocket[] = "keeper.sock";
+inline constexpr char kKeeperLock[] = "keeper.lock";
 inline constexpr char kLedger[] = "ledger";
+inline constexpr char kLedgerBoot[] = "ledger.boot";  // The boot in which the ledger was written.
+inline constexpr char kDamagedLedger[] = "ledger.damaged";
+inline constexpr char kDrain[] = "drain";       // Exists from `gpuslice drain` until it is undone.
 inline constexpr char kSlicesDir[] = "slices";  // One directory per slice id, with kSliceSocket.
 inline constexpr char kSimDir[] = "sim";        // The simulated driver, when it is asked for.
 

@@ -14,8 +14,13 @@ class Loader {
   }
 
   template <typename Function>
-  void Bind(const char* symbol, Function*& function) {
+  void BindIfThere(const char* symbol, Function*& function) {
     if (library_ != nullptr) function = reinterpret_cast<Function*>(dlsym(library_, symbol));
+  }
+
+  template <typename Function>
+  void Bind(const char* symbol, Function*& function) {
+    BindIfThere(symbol, function);
     if (function == nullptr && error_.empty()) error_ = name_ + " is too old to have " + symbol;
   }
 

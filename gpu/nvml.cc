@@ -10,6 +10,8 @@ std::string Nvml::Load(const char* name) {
 #define GPUSLICE_BIND(function) loader.Bind(#function, function);
   GPUSLICE_NVML_FUNCTIONS(GPUSLICE_BIND)
 #undef GPUSLICE_BIND
+  loader.BindIfThere("nvmlDeviceGetFieldValues", nvmlDeviceGetFieldValues);
+  loader.BindIfThere("nvmlDeviceGetRemappedRows", nvmlDeviceGetRemappedRows);
   return loader.error();
 }
 

@@ -22,7 +22,12 @@ namespace gpuslice {
   X(nvmlDeviceGetName)                        \
   X(nvmlDeviceGetP2PStatus)                   \
   X(nvmlDeviceGetUUID)                        \
+  X(nvmlDeviceGetUtilizationRates)            \
+  X(nvmlDeviceRegisterEvents)                 \
   X(nvmlErrorString)                          \
+  X(nvmlEventSetCreate)                       \
+  X(nvmlEventSetFree)                         \
+  X(nvmlEventSetWait_v2)                      \
   X(nvmlInit_v2)                              \
   X(nvmlSystemGetDriverVersion)
 
@@ -41,6 +46,9 @@ struct Nvml {
 #define GPUSLICE_MEMBER(name) \
   decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   GPUSLICE_NVML_FUNCTIONS(GPUSLICE_MEMBER)
+  // Null if the library lacks them.
+  GPUSLICE_MEMBER(nvmlDeviceGetFieldValues)
+  GPUSLICE_MEMBER(nvmlDeviceGetRemappedRows)
 #undef GPUSLICE_MEMBER
 };
 

@@ -22,4 +22,5 @@ add_library(rpc STATIC rpc.cc)
 target_link_libraries(rpc PUBLIC PkgConfig::grpc absl::status absl::strings)
 
 gpuslice_proto_library(agent_protos agent.proto ledger.proto)
+gpuslice_proto_library(keeper_protos keeper.proto)
 gpuslice_proto_library(kubelet_protos device_plugin.proto pod_resources.proto)

@@ -20,6 +20,7 @@ using wire::Op;
 using wire::Result;
 
 constexpr std::chrono::milliseconds kReconnectPause(20);
+constexpr std::chrono::milliseconds kBusyPause(1);
 constexpr int kTriesBeforeComplaint = 250;
 
 std::vector<std::string> SplitUuids(const std::string& text) {
@@ -84,7 +85,8 @@ bool Connection::Connect() {
   const int gauges = gauges_fd_.get();
   std::optional<Message> answer = Exchange(hello, {&gauges, 1});
   if (answer && answer->head.result == Result::kOk && answer->fds.size() == 1) {
-    if (gpu_uuids_.empty()) {
+    const bool first = gpu_uuids_.empty();
+    if (first) {
       gpu_uuids_ = SplitUuids(answer->text);
       gpu_uuids_.resize(std::min(gpu_uuids_.size(), wire::kMaxGpus));
       arena_ = (answer->head.flags & wire::kArena) != 0;
@@ -93,7 +95,7 @@ bool Connection::Connect() {
       const std::lock_guard lock(fd_mutex_);
       recalls_ = std::make_shared<UniqueFd>(std::move(answer->fds[0]));
     }
-    return Declare();
+    return first || Declare();
   }
   Disconnect();
   const Result result = answer ? answer->head.result : Result::kRetry;
@@ -114,16 +116,23 @@ bool Connection::Connect() {
 }
 
 bool Connection::Declare() {
+  for (; !untold_.empty(); untold_.pop_front()) {
+    if (!Exchange(untold_.front())) return false;
+  }
   for (size_t gpu = 0; gpu < gpu_uuids_.size(); ++gpu) {
     std::vector<wire::Entry> taken;
+    std::vector<wire::Entry> imported;
     for (const auto& [id, held] : held_) {
-      if (held.gpu == gpu && held.taken) taken.push_back({id, held.size});
+      if (held.gpu == gpu) (held.taken ? taken : imported).push_back({id, held.size});
     }
     Message settle{.head = {.op = Op::kSettle, .gpu = static_cast<uint8_t>(gpu)}};
-    if (loans_[gpu] != wire::Loans{} && !Exchange(settle)) return false;
-    if (!TellAbout(Op::kClaim, gpu, taken)) return false;
+    if (!Exchange(settle) || !TellAbout(Op::kClaim, gpu, taken) ||
+        !TellAbout(Op::kClaim, gpu, imported, wire::kImported)) {
+      return false;
+    }
   }
-  return true;
+  Message claimed{.head = {.op = Op::kClaimed}};
+  return Exchange(claimed).has_value();
 }
 
 void Connection::Disconnect() {
@@ -135,18 +144,22 @@ void Connection::Disconnect() {
 std::optional<Message> Connection::Exchange(Message& request, std::span<const int> fds) {
   if (!socket_.valid()) return std::nullopt;
   request.head.loans = loans_[request.head.gpu];
-  // An agent that refuses the connection says why, even if it is closed before we send.
-  const bool sent = wire::Send(socket_.get(), request, fds) || errno == EPIPE;
-  std::optional<Message> answer = sent ? wire::Receive(socket_.get(), buffer_) : std::nullopt;
+  std::optional<Message> answer;
+  do {
+    if (answer) std::this_thread::sleep_for(kBusyPause);
+    // An agent that refuses the connection says why, even if it is closed before we send.
+    const bool sent = wire::Send(socket_.get(), request, fds) || errno == EPIPE;
+    answer = sent ? wire::Receive(socket_.get(), buffer_) : std::nullopt;
+  } while (answer && answer->head.result == Result::kBusy);
   if (answer && answer->head.version != wire::kVersion) answer->head.result = Result::kUnsupported;
   if (!answer) Disconnect();
   return answer;
 }
 
-bool Connection::TellAbout(Op op, size_t gpu, std::span<const wire::Entry> chunks) {
+bool Connection::TellAbout(Op op, size_t gpu, std::span<const wire::Entry> chunks, uint32_t flags) {
   while (!chunks.empty()) {
     const auto part = chunks.first(std::min(chunks.size(), wire::kMaxEntries));
-    Message news{.head = {.op = op, .gpu = static_cast<uint8_t>(gpu)},
+    Message news{.head = {.op = op, .gpu = static_cast<uint8_t>(gpu), .flags = flags},
                  .entries = {part.begin(), part.end()}};
     if (!Exchange(news)) return false;
     chunks = chunks.subspan(part.size());
@@ -168,9 +181,12 @@ void Connection::Record(const Message& request, const Message& answer) {
 
 std::optional<Message> Connection::Ask(Message request) {
   std::unique_lock lock(mutex_);
-  while (AwaitAgent(lock)) {
+  for (bool repeated = false; AwaitAgent(lock); repeated = true) {
     std::optional<Message> answer = Exchange(request);
     if (!answer) continue;
+    // The agent that didn't answer may have removed it.
+    if (repeated && request.head.op == Op::kRemoveNamed && answer->head.result == Result::kNotFound)
+      answer->head.result = Result::kOk;
     if (answer->head.result == Result::kOk) Record(request, *answer);
     return answer;
   }
@@ -179,7 +195,7 @@ std::optional<Message> Connection::Ask(Message request) {
 
 void Connection::Tell(Message news) {
   const std::lock_guard lock(mutex_);
-  Exchange(news);
+  if (!Exchange(news) && !ended_) untold_.push_back(std::move(news));
 }
 
 void Connection::Return(size_t gpu, std::span<const wire::Entry> chunks) {

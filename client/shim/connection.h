@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -20,8 +21,8 @@ uint64_t RandomToken();
 // This process's one connection to the agent, and its own record of what it holds, from which it
 // declares itself to an agent that has restarted. Thread-safe.
 //
-// While the agent is away, a request for something waits for it; news for it doesn't, since the
-// next declaration has it. Once the slice has ended, requests return nullopt.
+// While the agent is away, a request for something waits for it; news for it doesn't, but goes
+// with the next declaration. Once the slice has ended, requests return nullopt.
 class Connection {
  public:
   // Waits for the agent. Returns null, having said why, if there is no slice.
@@ -69,7 +70,7 @@ class Connection {
   bool Declare();
   void Disconnect();
   std::optional<wire::Message> Exchange(wire::Message& request, std::span<const int> fds = {});
-  bool TellAbout(wire::Op op, size_t gpu, std::span<const wire::Entry> chunks);
+  bool TellAbout(wire::Op op, size_t gpu, std::span<const wire::Entry> chunks, uint32_t flags = 0);
   void Record(const wire::Message& request, const wire::Message& answer);
   // Returns false if the slice has ended. Unlocks while it sleeps.
   bool AwaitAgent(std::unique_lock<std::mutex>& lock);
@@ -82,7 +83,7 @@ class Connection {
   UniqueFd gauges_fd_;
   wire::Gauges* gauges_ = nullptr;
 
-  std::mutex mutex_;     // Held for one exchange, which the agent never delays.
+  std::mutex mutex_;     // Held for one exchange, which waits for no other process.
   std::mutex fd_mutex_;  // Also held, after `mutex_`, while these two change:
   UniqueFd socket_;
   std::shared_ptr<UniqueFd> recalls_;
@@ -90,6 +91,7 @@ class Connection {
   std::vector<char> buffer_;
   wire::Loans loans_[wire::kMaxGpus];
   std::unordered_map<uint64_t, Held> held_;
+  std::deque<wire::Message> untold_;
 };
 
 }  // namespace gpuslice::shim

@@ -1,0 +1,57 @@
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "agent/keeper/store.h"
+#include "agent/startup.h"
+#include "common/daemon.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+
+namespace gpuslice::keeper {
+namespace {
+
+absl::Status Check(const fs::path& state_dir) {
+  std::optional<Channel> channel = Channel::Connect(state_dir, std::chrono::seconds(5));
+  if (channel && channel->Sync()) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("no keeper answers in ", state_dir.string(), "; start gpuslice-keeper"));
+}
+
+absl::Status Run(int argc, char** argv) {
+  std::string state_dir = layout::kDefaultStateDir;
+  bool check = false;
+  CLI::App app("Holds the slices' GPU memory while the agent restarts.", "gpuslice-keeper");
+  app.footer("Example:\n  gpuslice-keeper --state-dir /var/lib/gpuslice");
+  app.set_version_flag("--version", absl::StrCat("gpuslice-keeper ", Version()));
+  app.add_option("--state-dir", state_dir, "The agent's state directory")
+      ->type_name("DIR")
+      ->capture_default_str();
+  app.add_flag("--check", check, "Only ask whether a keeper answers, and exit with 0 if one does");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    app.exit(done);
+    return absl::OkStatus();
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help"));
+  }
+  ASSIGN_OR_RETURN(const fs::path path, StateDirFrom(state_dir));
+  if (check) return Check(path);
+
+  InitDaemon();
+  RaiseFileLimit();
+  RETURN_IF_ERROR(OpenStateDir(path).status());
+  ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Store::Start(path));
+  spdlog::info("gpuslice-keeper {} serves {}", Version(), path.string());
+  WaitForStopSignal();
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace gpuslice::keeper
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a bug should abort.
+  return gpuslice::ExitStatus("gpuslice-keeper", gpuslice::keeper::Run(argc, argv));
+}

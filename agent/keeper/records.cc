@@ -1,0 +1,163 @@
+#include "agent/keeper/records.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "absl/strings/str_cat.h"
+
+namespace gpuslice::keeper {
+namespace {
+
+constexpr char kLedgerKey[] = "ledger";
+
+class LinkedRecord final : public Record {
+ public:
+  LinkedRecord(Link& link, std::string key, bool has_fd)
+      : link_(link), key_(std::move(key)), has_fd_(has_fd) {}
+  ~LinkedRecord() override {
+    StartErasing();
+    if (has_fd_) link_.Settle();
+  }
+  void StartErasing() override {
+    if (!std::exchange(erased_, true)) link_.Erase(key_);
+  }
+  const std::string& key() const { return key_; }
+
+ private:
+  Link& link_;
+  const std::string key_;
+  const bool has_fd_;
+  bool erased_ = false;
+};
+
+class LinkedRecorder final : public Recorder {
+ public:
+  LinkedRecorder(Link& link, uint64_t slice) : link_(link), slice_(slice) {}
+
+  void KeepChunk(Chunk& chunk, const std::string& gpu_uuid) override {
+    v1::Record record;
+    v1::Record::Chunk& out = *record.mutable_chunk();
+    out.set_id(chunk.id);
+    out.set_bytes(chunk.size);
+    out.set_gpu_uuid(gpu_uuid);
+    Put(chunk.kept, absl::StrCat("chunk/", chunk.id), record, chunk.fd.get());
+  }
+
+  void KeepProcess(Kept& kept, const KeptProcess& process) override {
+    v1::Record record;
+    v1::Record::Process& out = *record.mutable_process();
+    out.set_pid(process.id.pid);
+    out.set_start_time(process.id.start_time);
+    out.set_token(process.token);
+    for (const wire::Loans& loans : process.loans) {
+      v1::Record::Loans& on_gpu = *out.add_loans();
+      on_gpu.set_lent(loans.lent);
+      on_gpu.set_unlisted(loans.unlisted);
+      on_gpu.set_open(loans.open);
+      on_gpu.set_contexts(loans.contexts);
+    }
+    Put(kept, absl::StrCat("process/", slice_, "/", process.id.pid), record);
+  }
+
+  void KeepLease(Kept& kept, pid_t pid, uint64_t chunk) override {
+    v1::Record record;
+    record.mutable_lease()->set_pid(pid);
+    record.mutable_lease()->set_chunk(chunk);
+    Put(kept, absl::StrCat("lease/", slice_, "/", pid, "/", chunk), record);
+  }
+
+  void KeepShared(Kept& kept, const KeptShared& shared) override {
+    v1::Record record;
+    v1::Record::Shared& out = *record.mutable_shared();
+    out.set_name(shared.name);
+    out.set_token(shared.token);
+    out.set_process_token(shared.process_token);
+    out.set_committed(shared.committed);
+    out.set_gpu_uuid(shared.gpu_uuid);
+    out.set_bytes(shared.size);
+    out.mutable_chunks()->Assign(shared.chunks.begin(), shared.chunks.end());
+    // A name is unique in its group, and no two groups have a chunk in common.
+    Put(kept, absl::StrCat("shared/", shared.chunks.front(), "/", shared.token, "/", shared.name),
+        record);
+  }
+
+  void Flush() override { link_.Flush(); }
+
+ private:
+  void Put(Kept& kept, const std::string& key, v1::Record& record, int fd = -1) {
+    if (kept == nullptr || static_cast<LinkedRecord&>(*kept).key() != key)
+      kept = std::make_unique<LinkedRecord>(link_, key, fd >= 0);
+    record.set_slice(slice_);
+    link_.Put(key, record.SerializeAsString(), fd);
+  }
+
+  Link& link_;
+  const uint64_t slice_;
+};
+
+std::optional<std::string> ReadAll(const UniqueFd& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) return std::nullopt;
+  std::string contents(status.st_size, '\0');
+  if (pread(file.get(), contents.data(), contents.size(), 0) != status.st_size) return std::nullopt;
+  return contents;
+}
+
+KeptProcess ProcessOf(const v1::Record::Process& record) {
+  KeptProcess process{{record.pid(), record.start_time()}, record.token()};
+  for (const v1::Record::Loans& loans : record.loans())
+    process.loans.push_back({loans.lent(), loans.unlisted(), loans.open(), loans.contexts()});
+  return process;
+}
+
+KeptShared SharedOf(const v1::Record::Shared& record) {
+  return {record.name(),
+          record.token(),
+          record.process_token(),
+          record.committed(),
+          record.gpu_uuid(),
+          record.bytes(),
+          {record.chunks().begin(), record.chunks().end()}};
+}
+
+}  // namespace
+
+std::shared_ptr<Recorder> RecorderFor(Link& link, uint64_t slice) {
+  return std::make_shared<LinkedRecorder>(link, slice);
+}
+
+void LedgerCopy::Update(const std::string& contents) {
+  UniqueFd file(memfd_create("gpuslice-ledger", MFD_CLOEXEC));
+  if (write(file.get(), contents.data(), contents.size()) == std::ssize(contents)) {
+    v1::Record record;
+    record.mutable_ledger();
+    link_.Put(kLedgerKey, record.SerializeAsString(), file.get());
+  } else {
+    link_.Erase(kLedgerKey);  // No copy is better than an old one.
+  }
+  link_.Flush();
+  file_ = std::move(file);
+}
+
+Contents Decode(Entries entries) {
+  Contents contents;
+  for (auto& [key, entry] : entries) {
+    v1::Record record;
+    if (!record.ParseFromString(entry.value)) continue;
+    if (record.has_ledger()) {
+      contents.ledger = ReadAll(entry.fd);
+      continue;
+    }
+    KeptSlice& slice = contents.slices[record.slice()];
+    if (const v1::Record::Chunk& chunk = record.chunk(); chunk.bytes() > 0 && entry.fd.valid()) {
+      slice.chunks.emplace_back(chunk.gpu_uuid(),
+                                Chunk{chunk.id(), chunk.bytes(), std::move(entry.fd)});
+    }
+    if (record.has_process()) slice.processes.push_back(ProcessOf(record.process()));
+    if (record.has_lease()) slice.leases.emplace_back(record.lease().pid(), record.lease().chunk());
+    if (!record.shared().chunks().empty()) slice.shared.push_back(SharedOf(record.shared()));
+  }
+  return contents;
+}
+
+}  // namespace gpuslice::keeper
