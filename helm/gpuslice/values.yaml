@@ -13,14 +13,32 @@ image:
   repository: gpuslice
   # Defaults to the chart's appVersion.
   tag: ""
+  # Such as sha256:..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
+# Such as [{name: my-secret}].
 imagePullSecrets: []
+
+# Which of a node's GPUs a new slice goes on. binpack takes the fullest that fits, which keeps room
+# for large slices. spread takes the emptiest, so that fewer pods share a GPU's compute.
+placement: binpack
 
 growth:
   # Growth escapes ResourceQuota. A slice may grow to this many times its request; 1 forbids growth.
   maxFactor: 2
-  # Memory on each GPU that isn't offered to the scheduler, and that growth takes first.
+  # Memory on each GPU that isn't offered to the scheduler, and that growth takes first, such as 4Gi.
   reserve: 0
+
+eviction:
+  # A pod can land on a node whose free memory is split across GPUs. Once it has waited this long, it
+  # is evicted if a controller will replace it. With 0 it stays, and the plugin has no right to evict.
+  afterSeconds: 120
+
+health:
+  # A failed GPU is offered again once it answers and has had no critical XID for this long.
+  recoverySeconds: 60
+  # XIDs that don't make a GPU unhealthy, besides 13, 31, 43, 45, 68 and 109.
+  ignoreXids: []
 
 # Paths on the node.
 host:
@@ -33,6 +51,7 @@ host:
   # Where the container runtime reads CDI specs.
   cdiDir: /var/run/cdi
 
+# Owns the GPUs' memory.
 agent:
   # The GPUs to manage, by UUID or index; all of them if empty.
   gpus: []
@@ -46,17 +65,42 @@ agent:
   imexChannels: ""
   # Serves /metrics, /healthz and /readyz.
   port: 9410
+  # Tenants wait for the agent when they need more memory, so a CPU limit slows them.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
+# Talks to the kubelet and the API server.
 plugin:
-  # Serves /healthz and /readyz.
+  # Serves /metrics, /healthz and /readyz.
   port: 9411
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
+# Holds the slices' memory while the agent restarts. An upgrade leaves its pods running, so they take
+# a new image or new settings only when they are deleted.
+keeper:
+  resources:
+    requests: {cpu: 1m, memory: 16Mi}
+
+metrics:
+  # These two need the Prometheus Operator. Give them the labels that your Prometheus selects, such
+  # as {release: kube-prometheus-stack}.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap, with the label that Grafana's dashboard sidecar looks for.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 nameOverride: ""
 fullnameOverride: ""
+
+# The rest is for the pods of both DaemonSets.
 podLabels: {}
 podAnnotations: {}
 priorityClassName: system-node-critical
@@ -65,5 +109,6 @@ nodeSelector: {}
 affinity: {}
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-# How many nodes an upgrade restarts at a time.
+
+# On how many nodes at a time an upgrade restarts the agent and the plugin: a number or a percentage.
 maxUnavailable: 1

@@ -72,12 +72,15 @@ def test_an_upgrade_never_runs_two_plugins_on_a_node(render):
     assert strategy["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": "20%"}
 
 
-def test_the_role_can_only_read_pods_and_post_events(render):
+def test_the_role_can_only_do_the_plugins_work(render):
     objects = render()
     rules = objects["ClusterRole"]["rules"]
     assert {(*rule["resources"], *rule["verbs"]) for rule in rules} == {
         ("pods", "list", "watch"),
         ("events", "create"),
+        ("pods/eviction", "create"),
+        ("nodes", "get"),
+        ("jobs", "get"),
     }
     assert objects["ClusterRoleBinding"]["subjects"] == [
         {"kind": "ServiceAccount", "name": "gpuslice", "namespace": "system"}
@@ -122,7 +125,7 @@ def test_settings_become_flags_and_probes_follow_the_ports(pod):
         "--growth-reserve=4Gi",
         "--only-gpus=0,GPU-ab",
         "--imex-channels=0-7",
-        "--headroom=1G",
+        "--headroom=1Gi",
         "--over-limit=report",
         "--metrics-address=:2000",
     } <= set(agent["args"])

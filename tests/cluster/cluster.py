@@ -3,9 +3,17 @@
 import json
 import re
 
-from harness import eventually
+from harness import BUILD, GIB, ROOT, eventually
 from kube_sandbox import RESOURCE
 
+CHART = ROOT / "helm/gpuslice"
+USUAL_VALUES = {
+    "simulate": "2x80Gi",
+    "agent.headroom": "1Gi",  # Leaves room for the context of a process that bypasses the shim.
+    "image.repository": "localhost/gpuslice",
+    "image.tag": "test",
+}
+STATE = "/var/lib/gpuslice"
 DEBIAN = "localhost/debian:test"
 # The tenant reads further commands from a pipe, which /dev/shm can hold even with a read-only root.
 SERVE = 'test -p "$0" || mkfifo "$0"; exec tenant "$@" - <>"$0"'
@@ -33,6 +41,42 @@ class Cluster:
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.offered = 0  # What the node offers with no tenants.
+        self.values = None  # How the release differs from USUAL_VALUES; None if there is none.
+
+    def helm(self, verb, *arguments):
+        return self.sandbox.run("helm", verb, "gpuslice", *arguments, "-n", "gpuslice")
+
+    def upgrade(self, values):
+        """Installs or upgrades the release, under any tenants, and waits until its pods are ready.
+
+        `values` are dotted names, as for --set. All others return to the usual ones.
+        """
+        flags = [f"--set-json={k}={json.dumps(v)}" for k, v in (USUAL_VALUES | values).items()]
+        self.values = None
+        self.helm("upgrade", CHART, "--install", "--create-namespace", "--reset-values", *flags)
+        self.kubectl("rollout", "status", "-n", "gpuslice", "daemonset/gpuslice", "--timeout=180s")
+        self.values = dict(values)
+
+    def configure(self, values):
+        """Upgrades a node with no tenants, if `values` are new, and waits for its offer."""
+        if values == self.values:
+            return
+        self.upgrade(values)
+        self.offered = sum(
+            (int(gpu["capacity_bytes"]) - int(gpu.get("growth_reserve_bytes", 0))) // GIB
+            for gpu in self.status()["gpus"]
+        )
+        eventually(lambda: self.allocatable() == self.offered, "the node to offer its GPU memory")
+
+    def uninstall(self):
+        """Removes the release, and waits for its pods to end. The next test gets it back."""
+        self.values = None
+        self.helm("uninstall")
+        eventually(lambda: not self.get("pods", "-n", "gpuslice")["items"], "its pods to end")
+
+    def sim_control(self, *arguments):
+        """Steers the node's simulated driver."""
+        return self.sandbox.run(BUILD / "testbin/sim-control", f"{STATE}/sim", *arguments).strip()
 
     def kubectl(self, *arguments, **options):
         return self.sandbox.run("kubectl", *arguments, **options)
@@ -43,13 +87,16 @@ class Cluster:
     def allocatable(self):
         return int(self.get("node/sandbox")["status"]["allocatable"].get(RESOURCE, 0))
 
-    def daemon(self):
-        """Returns the pod of the agent and the plugin."""
-        (pod,) = self.get("pods", "-n", "gpuslice")["items"]
+    def daemon(self, component="agent"):
+        """Returns the pod of the agent and the plugin, or that of the keeper."""
+        selector = f"app.kubernetes.io/component={component}"
+        (pod,) = self.get("pods", "-n", "gpuslice", "-l", selector)["items"]
         return pod
 
     def daemon_container(self, name):
-        (status,) = (c for c in self.daemon()["status"]["containerStatuses"] if c["name"] == name)
+        """Returns the status of the container agent, plugin or keeper."""
+        pod = self.daemon("keeper" if name == "keeper" else "agent")
+        (status,) = (c for c in pod["status"]["containerStatuses"] if c["name"] == name)
         return status
 
     def kill(self, container_status):
@@ -68,13 +115,18 @@ class Cluster:
     def sizes(self):
         return {name: int(s["bytes"]) for name, s in self.slices().items()}
 
+    def scrape(self, name):
+        """Returns the metrics page of the agent or the plugin."""
+        port = {"agent": 9410, "plugin": 9411}[name]
+        url = f"http://{self.daemon()['status']['podIP']}:{port}/metrics"
+        return self.sandbox.run("busybox", "wget", "-Y", "off", "-qO-", url)
+
     def metric(self, name):
-        """Returns the series of one of the agent's metrics, as (labels, value)."""
-        url = f"http://{self.daemon()['status']['podIP']}:9410/metrics"
-        text = self.sandbox.run("busybox", "wget", "-Y", "off", "-qO-", url)
+        """Returns the series of a metric of the agent or the plugin, as (labels, value)."""
+        text = self.scrape("plugin" if name.startswith("gpuslice_plugin_") else "agent")
         return [
             (dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value))
-            for labels, value in re.findall(rf"^{name}{{(.*)}} (\S+)$", text, re.MULTILINE)
+            for labels, value in re.findall(rf"^{name}(?:{{(.*)}})? (\S+)$", text, re.MULTILINE)
         ]
 
     def create(self, name, *containers, namespace="default", annotations=None, **spec):
@@ -102,13 +154,22 @@ class Cluster:
         return self.create(name, container("main", gib, *commands), **options)
 
     def clear(self):
-        self.kubectl("delete", "pods", "-A", "-l", "test=tenant", "--force", "--grace-period=0")
-        eventually(lambda: not self.slices(), "every slice to end")
+        """Deletes what is labelled test=tenant, controllers first, and awaits the slices' end."""
+        tenants = ("-A", "-l", "test=tenant")
+        self.kubectl("delete", "deployments,replicasets,statefulsets,jobs,pdb", *tenants)
+        self.kubectl("delete", "pods", *tenants, "--force", "--grace-period=0")
+        if self.values is not None:
+            eventually(lambda: not self.slices(), "every slice to end")
 
     def describe(self):
-        logs = ("logs", "-n", "gpuslice", "daemonset/gpuslice", "--all-containers", "--tail=25")
-        parts = (("get", "pods", "-A"), ("events", "-A", "--types=Warning"), logs)
-        return "\n".join(self.kubectl(*part) for part in parts)
+        """Returns what it can of the cluster's state and the release's logs."""
+        script = """
+            kubectl get pods -A
+            kubectl events -A --types=Warning | tail -n 40
+            kubectl logs -n gpuslice -l app.kubernetes.io/name=gpuslice \\
+                --all-containers --prefix --tail=25
+            true"""
+        return self.sandbox.run("sh", "-c", script)
 
 
 class Pod:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from cluster import Cluster
-from harness import BUILD, ROOT, eventually
+from harness import BUILD, ROOT
 from images import add_images
 from kube_sandbox import Sandbox, run
 
@@ -19,36 +19,33 @@ def prerequisites():
 
 
 @pytest.fixture(scope="session")
-def installed(prerequisites, tmp_path_factory):
-    """The cluster, after `helm install` of the Dockerfile's image with two simulated GPUs."""
+def node(prerequisites, tmp_path_factory):
+    """The cluster, with the Dockerfile's image as localhost/gpuslice:test and :next."""
     run(ROOT / "scripts/install-deps", "cluster", "portable")
     scratch = tmp_path_factory.mktemp("images")
     archive = scratch / "gpuslice.tar"
     run(ROOT / "scripts/build-image", archive, BUILD)
     with Sandbox() as sandbox:
         sandbox.script("load-image", archive)
-        sandbox.run(
-            *("helm", "install", "gpuslice", ROOT / "helm/gpuslice"),
-            *("-n", "gpuslice", "--create-namespace", "--set", "simulate=2x80Gi"),
-            # Leaves room for the context of a process that bypasses the shim.
-            *("--set", "agent.headroom=1Gi"),
-            *("--set", "image.repository=localhost/gpuslice,image.tag=test"),
-        )
+        sandbox.run("ctr", "images", "tag", "localhost/gpuslice:test", "localhost/gpuslice:next")
         add_images(sandbox, archive, scratch)
         archive.unlink()
-        cluster = Cluster(sandbox)
-        try:
-            eventually(cluster.allocatable, "the node to offer GPU memory")
-        except AssertionError:
-            print(cluster.describe())
-            raise
-        cluster.offered = cluster.allocatable()
-        yield cluster
+        yield Cluster(sandbox)
 
 
 @pytest.fixture
-def cluster(installed):
-    """The cluster, with no tenants. A failure's report has its state and logs."""
-    yield installed
-    print(installed.describe())
-    installed.clear()
+def cluster(node, request):
+    """The cluster, with the chart installed and no tenants. A failure's report has its logs.
+
+    The release has two simulated GPUs, unless the test's module says otherwise:
+
+        HELM_VALUES = {"simulate": "8x80Gi", "eviction.afterSeconds": 5}
+
+    It is upgraded only when it differs from what the test wants.
+    """
+    try:
+        node.configure(getattr(request.module, "HELM_VALUES", {}))
+        yield node
+    finally:
+        print(node.describe())
+    node.clear()

@@ -1,33 +1,56 @@
 {{- define "gpuslice.name" -}}
-{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{ .Values.nameOverride | default "" | trim | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{/* Short enough for the longest suffix that is added to it. */}}
 {{- define "gpuslice.fullname" -}}
 {{- $name := include "gpuslice.name" . }}
 {{- $usual := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
-{{- .Values.fullnameOverride | default $usual | trunc 63 | trimSuffix "-" }}
+{{- .Values.fullnameOverride | default "" | trim | default $usual | trunc 53 | trimSuffix "-" }}
 {{- end }}
 
+{{/* Takes the root and a component. */}}
 {{- define "gpuslice.selectorLabels" -}}
-app.kubernetes.io/name: {{ include "gpuslice.name" . | quote }}
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/name: {{ include "gpuslice.name" (first .) | quote }}
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Takes the root, a component, and further labels, which win. */}}
 {{- define "gpuslice.labels" -}}
-{{ include "gpuslice.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
-helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
+{{- $root := first . }}
+{{- $labels := include "gpuslice.selectorLabels" (initial .) | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") }}
+{{- mergeOverwrite $labels (last . | default dict) | toYaml }}
 {{- end }}
 
 {{- define "gpuslice.image" -}}
-image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- $image := (include "gpuslice.values" . | fromJson).image }}
+{{- $version := empty $image.digest | ternary (print ":" ($image.tag | default .Chart.AppVersion)) (print "@" $image.digest) -}}
+image: {{ print $image.repository $version | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
-{{/* The label that a node needs; empty if it needs none. */}}
+{{/* Takes the values. The label that a node needs; empty if it needs none. */}}
 {{- define "gpuslice.nodeLabel" -}}
-{{ if and .Values.requireNodeLabel (not (trim .Values.simulate)) }}{{ .Values.domain }}/enabled{{ end }}
+{{ if and .requireNodeLabel (not .simulate) }}{{ .domain }}/enabled{{ end }}
+{{- end }}
+
+{{/* Takes a dictionary, and gives its entries that aren't empty as YAML. */}}
+{{- define "gpuslice.unlessEmpty" -}}
+{{- $kept := dict }}
+{{- range $key, $value := . }}{{ if $value }}{{ $_ := set $kept $key $value }}{{ end }}{{ end }}
+{{- if $kept }}{{ toYaml $kept }}{{ end }}
+{{- end }}
+
+{{/* Takes the values. The part of a pod's spec that puts the agent and the keeper on the same nodes. */}}
+{{- define "gpuslice.scheduling" -}}
+{{- $spec := pick . "priorityClassName" "affinity" "tolerations" "imagePullSecrets" }}
+{{- $selector := deepCopy (.nodeSelector | default dict) }}
+{{- with include "gpuslice.nodeLabel" . }}{{ $_ := set $selector . "true" }}{{ end }}
+{{- include "gpuslice.unlessEmpty" (set $spec "nodeSelector" $selector) }}
 {{- end }}
 
 {{/* Takes a named port. The first start can wait five minutes for a slow driver. */}}

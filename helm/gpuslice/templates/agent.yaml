@@ -1,36 +1,24 @@
-{{- $simulate := trim .Values.simulate }}
-{{- $host := .Values.host }}
-{{- $driverRoot := clean $host.driverRoot }}
-{{- $driverMount := clean (printf "/host/%s" $driverRoot) }}
-{{- if eq (int .Values.agent.port) (int .Values.plugin.port) }}
-{{- fail "agent.port and plugin.port must differ" }}
-{{- end }}
-{{- $nodeSelector := deepCopy (.Values.nodeSelector | default dict) }}
-{{- with include "gpuslice.nodeLabel" . }}{{ $_ := set $nodeSelector . "true" }}{{ end -}}
+{{- $v := include "gpuslice.values" . | fromJson }}
+{{- $host := $v.host }}
+{{- $driverMount := clean (printf "/host/%s" $host.driverRoot) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "gpuslice.fullname" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "gpuslice.labels" . | nindent 4 }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "gpuslice.labels" (list . "agent" dict) | nindent 4 }}
 spec:
   selector:
-    matchLabels:
-      {{- include "gpuslice.selectorLabels" . | nindent 6 }}
-      app.kubernetes.io/component: agent
+    matchLabels: {{- include "gpuslice.selectorLabels" (list . "agent") | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
     # A node must never have two agents, nor two plugins for one resource.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.maxUnavailable }}}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ $v.maxUnavailable }}}
   template:
     metadata:
-      labels:
-        {{- include "gpuslice.labels" . | nindent 8 }}
-        app.kubernetes.io/component: agent
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      labels: {{- include "gpuslice.labels" (list . "agent" $v.podLabels) | nindent 8 }}
       annotations:
-        kubectl.kubernetes.io/default-container: agent
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- mergeOverwrite (dict "kubectl.kubernetes.io/default-container" "agent") ($v.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "gpuslice.fullname" . }}
       # Only the plugin gets the token.
@@ -38,52 +26,55 @@ spec:
       enableServiceLinks: false
       # The driver names processes by their ids on the host.
       hostPID: true
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
-      {{- range $key, $value := dict "nodeSelector" $nodeSelector "affinity" .Values.affinity "tolerations" .Values.tolerations "imagePullSecrets" .Values.imagePullSecrets }}
-      {{- with $value }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "gpuslice.scheduling" $v | nindent 6 }}
       containers:
         - name: agent
           {{- include "gpuslice.image" . | nindent 10 }}
           command: [gpuslice-agent]
           args:
             - {{ printf "--state-dir=%s" $host.stateDir | quote }}
-            - --metrics-address=:{{ .Values.agent.port }}
-            - --over-limit={{ .Values.agent.overLimit }}
-            - --without-slice={{ .Values.agent.withoutSlice }}
-            {{- if $simulate }}
-            - {{ printf "--simulate=%s" $simulate | quote }}
+            - --metrics-address=:{{ $v.agent.port }}
+            - --over-limit={{ $v.agent.overLimit }}
+            - --without-slice={{ $v.agent.withoutSlice }}
+            {{- if ne $v.placement "binpack" }}
+            - --placement={{ $v.placement }}
+            {{- end }}
+            {{- if ne $v.health.recoverySeconds "60" }}
+            - --recovery-seconds={{ $v.health.recoverySeconds }}
+            {{- end }}
+            {{- if $v.simulate }}
+            - {{ printf "--simulate=%s" $v.simulate | quote }}
             {{- else }}
             - {{ printf "--driver-root=%s" $driverMount | quote }}
             {{- end }}
-            {{- range $flag, $value := dict "growth-reserve" .Values.growth.reserve "headroom" .Values.agent.headroom "imex-channels" .Values.agent.imexChannels "only-gpus" (join "," .Values.agent.gpus) }}
-            {{- with trim (toString $value) }}
-            - {{ printf "--%s=%s" $flag . | quote }}
+            {{- range $flag, $value := dict "growth-reserve" $v.growth.reserve "headroom" $v.agent.headroom "ignore-xids" $v.health.ignoreXids "imex-channels" $v.agent.imexChannels "only-gpus" $v.agent.gpus }}
+            {{- if $value }}
+            - --{{ $flag }}={{ $value }}
             {{- end }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: {{ .Values.agent.port }}}
-          {{- include "gpuslice.probes" "metrics" | nindent 10 }}
-          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+            - {name: agent, containerPort: {{ $v.agent.port }}}
+          {{- include "gpuslice.probes" "agent" | nindent 10 }}
+          resources: {{- toYaml $v.agent.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
-            {{- if $simulate }}
+            {{- if $v.simulate }}
             allowPrivilegeEscalation: false
             # To signal tenants, and to use the files that they make in the simulated machine.
             capabilities: {drop: [ALL], add: [KILL, DAC_OVERRIDE]}
+            seccompProfile: {type: RuntimeDefault}
             {{- else }}
             # Kubernetes has no other way to open device nodes that no plugin has handed out.
             privileged: true
             {{- end }}
           volumeMounts:
+            # The ledger and the sockets.
             - {name: state, mountPath: {{ quote $host.stateDir }}}
-            {{- if not $simulate }}
+            {{- if not $v.simulate }}
+            # The driver's libraries. A driver container mounts them after this pod has started.
             - {name: driver, mountPath: {{ quote $driverMount }}, readOnly: true, mountPropagation: HostToContainer}
+            # Device nodes that are made after this pod has started.
             - {name: dev, mountPath: /dev}
             {{- end }}
         - name: plugin
@@ -91,34 +82,42 @@ spec:
           command: [gpuslice-plugin]
           args:
             - {{ printf "--state-dir=%s" $host.stateDir | quote }}
-            - --health-address=:{{ .Values.plugin.port }}
-            - --domain={{ .Values.domain }}
+            - --health-address=:{{ $v.plugin.port }}
+            - --domain={{ $v.domain }}
             - --node-name=$(NODE_NAME)
-            - --max-factor={{ .Values.growth.maxFactor }}
-            {{- if not $simulate }}
-            - {{ printf "--driver-root=%s" $driverRoot | quote }}
+            - --max-factor={{ $v.growth.maxFactor }}
+            {{- if ne $v.eviction.afterSeconds "120" }}
+            - --evict-after-seconds={{ $v.eviction.afterSeconds }}
+            {{- end }}
+            {{- if not $v.simulate }}
+            - {{ printf "--driver-root=%s" $host.driverRoot | quote }}
             - --host-root=/host
             {{- end }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
-            - {name: plugin-health, containerPort: {{ .Values.plugin.port }}}
-          {{- include "gpuslice.probes" "plugin-health" | nindent 10 }}
-          resources: {{- toYaml .Values.plugin.resources | nindent 12 }}
+            - {name: plugin, containerPort: {{ $v.plugin.port }}}
+          {{- include "gpuslice.probes" "plugin" | nindent 10 }}
+          resources: {{- toYaml $v.plugin.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
+          # Root, since the kubelet's sockets and the state directory are root's, but no capability.
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
+            # The agent's socket, and the shim that it installs for pods.
             - {name: state, mountPath: {{ quote $host.stateDir }}}
+            # To register, and to read which container holds which memory.
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            # To tell the container runtime what a container gets.
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: api, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
-            {{- if not $simulate }}
+            {{- if not $v.simulate }}
+            # To find the files and device nodes that it names there. It opens no device.
             - {name: driver, mountPath: {{ quote $driverMount }}, readOnly: true, mountPropagation: HostToContainer}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             {{- end }}
@@ -136,9 +135,9 @@ spec:
             sources:
               - serviceAccountToken: {path: token}
               - configMap: {name: kube-root-ca.crt}
-        {{- if not $simulate }}
+        {{- if not $v.simulate }}
         - name: driver
-          hostPath: {path: {{ quote $driverRoot }}, type: Directory}
+          hostPath: {path: {{ quote $host.driverRoot }}, type: Directory}
         - name: dev
           hostPath: {path: /dev, type: Directory}
         {{- end }}
