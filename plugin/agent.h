@@ -37,4 +37,10 @@ inline const v1::Slice* FindSlice(const v1::Status& status, const std::string& i
   return nullptr;
 }
 
+// Also returns null if the slice has been released.
+inline const v1::Slice* FindLiveSlice(const v1::Status& status, const std::string& id) {
+  const v1::Slice* slice = FindSlice(status, id);
+  return slice != nullptr && !slice->ending() ? slice : nullptr;
+}
+
 }  // namespace gpuslice::plugin

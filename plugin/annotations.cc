@@ -62,16 +62,23 @@ template <class T, class Parse>
 absl::StatusOr<T> Read(const Pod& pod, const std::string& container, const std::string& domain,
                        const char* name, T fallback, Parse parse) {
   const std::string key = absl::StrCat(domain, "/", name);
+  T result = fallback;
+  const std::string* found_as = nullptr;
   for (const auto& [typed, text] : pod.annotations) {
     if (absl::AsciiStrToLower(typed) != key) continue;
     const absl::StatusOr<std::string> value = ValueFor(pod, container, Unwrap(text));
     if (!value.ok()) return Annotate(value.status(), key);
-    if (value->empty()) break;
-    absl::StatusOr<T> parsed = parse(*value);
+    if (value->empty()) continue;
+    const absl::StatusOr<T> parsed = parse(*value);
     if (!parsed.ok()) return Annotate(parsed.status(), key);
-    return parsed;
+    if (found_as != nullptr && *parsed != result) {
+      return absl::InvalidArgumentError(absl::StrCat("the annotations ", Quote(*found_as), " and ",
+                                                     Quote(typed), " disagree; remove one"));
+    }
+    result = *parsed;
+    found_as = &typed;
   }
-  return fallback;
+  return result;
 }
 
 absl::StatusOr<uint32_t> ParseGpus(const std::string& text) {
@@ -153,6 +160,11 @@ std::vector<std::string> FindMisspeltAnnotations(const Pod& pod, const std::stri
     if (slash == std::string::npos) continue;
     const std::string prefix = key.substr(0, slash);
     const std::string name = key.substr(slash + 1);
+    if (prefix == domain && name == "memory-gib") {
+      problems.push_back(absl::StrCat("the annotation ", Quote(annotation.first),
+                                      " has no effect; it goes in a container's resources.limits"));
+      continue;
+    }
     const char* nearest =
         std::ranges::min(kNames, {}, [&](const char* known) { return EditDistance(name, known); });
     const bool suspect = prefix == domain
@@ -166,6 +178,13 @@ std::vector<std::string> FindMisspeltAnnotations(const Pod& pod, const std::stri
             : absl::StrCat("the names under ", domain, "/ are ", absl::StrJoin(kNames, ", "))));
   }
   return problems;
+}
+
+void ReportMisspeltAnnotations(const Pod& pod, const std::string& domain, EventSink& events) {
+  if (pod.ending) return;
+  for (const std::string& problem : FindMisspeltAnnotations(pod, domain)) {
+    events.Record(Event::Warning(pod, "", "InvalidAnnotation", problem));
+  }
 }
 
 }  // namespace gpuslice::plugin

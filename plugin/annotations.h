@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/bytes.h"
+#include "plugin/events.h"
 #include "plugin/pod.h"
 #include "protos/agent.pb.h"
 
@@ -18,6 +19,12 @@ struct Shape {
   uint32_t gpus = 1;
   v1::Allocator allocator = v1::ALLOCATOR_AUTO;
   v1::HandleType handle_type = v1::HANDLE_TYPE_AUTO;
+
+  void ApplyTo(v1::SliceSpec& spec) const {
+    spec.set_gpu_count(gpus);
+    spec.set_allocator(allocator);
+    spec.set_handle_type(handle_type);
+  }
 
   bool operator==(const Shape&) const = default;
 };
@@ -37,5 +44,8 @@ Sizes ReadSizes(const Pod& pod, const std::string& container, const std::string&
 
 // Returns a line for each annotation that looks meant for us and has no effect.
 std::vector<std::string> FindMisspeltAnnotations(const Pod& pod, const std::string& domain);
+
+// Records those lines as Events on the pod.
+void ReportMisspeltAnnotations(const Pod& pod, const std::string& domain, EventSink& events);
 
 }  // namespace gpuslice::plugin

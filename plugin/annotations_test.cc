@@ -1,5 +1,6 @@
 #include "plugin/annotations.h"
 
+#include "absl/strings/ascii.h"
 #include "plugin/fakes.h"
 
 namespace gpuslice::plugin {
@@ -40,6 +41,38 @@ TEST(Annotations, AreReadAsPeopleTypeThem) {
             v1::HANDLE_TYPE_FABRIC);
 }
 
+TEST(Annotations, EveryOneTakesEverySpelling) {
+  auto read = [](const std::string& name, const std::string& value) {
+    const Pod pod = With("gpuslice.io/" + name, value);
+    const Sizes sizes = ReadSizes(pod, "trainer", kDomain, 10_GiB, 2);
+    const Shape shape = ReadShape(pod, "trainer", kDomain).value_or(Shape{0});
+    return std::tuple(sizes.target.value_or(-1), sizes.ceiling.value_or(-1), shape);
+  };
+  for (const auto& [name, value] : std::map<std::string, std::string>{{"target-memory", "16Gi"},
+                                                                      {"max-memory", "16G"},
+                                                                      {"gpus", "2"},
+                                                                      {"allocator", "arena"},
+                                                                      {"handle-type", "posix"}}) {
+    const auto plain = read(name, value);
+    EXPECT_NE(plain, read(name, ""));
+    for (const std::string& typed :
+         {absl::AsciiStrToUpper(value), absl::AsciiStrToLower(value), "\t" + value + " \r\n",
+          "\"" + value + "\"\r\n", "' " + value + " '", "'TRAINER = " + value + "'",
+          "trainer=\"" + value + "\",\r\n"}) {
+      EXPECT_EQ(read(name, typed), plain) << name << ": " << typed;
+      EXPECT_EQ(read(absl::AsciiStrToUpper(name), typed), plain) << name << ": " << typed;
+    }
+  }
+}
+
+TEST(Annotations, TwoSpellingsOfANameMustAgree) {
+  Pod pod = With("gpuslice.io/gpus", "2");
+  pod.annotations["gpuslice.io/GPUs"] = " 2";
+  EXPECT_EQ(ReadShape(pod, "trainer", kDomain).value().gpus, 2);
+  pod.annotations["gpuslice.io/GPUs"] = "4";
+  EXPECT_THAT(ReadShape(pod, "trainer", kDomain), FailsWith("\"gpuslice.io/GPUs\" and"));
+}
+
 TEST(Annotations, AContainerThatIsNotNamedKeepsItsRequest) {
   EXPECT_EQ(Target("trainer=16Gi", "eval").value(), 10_GiB);
 }
@@ -75,6 +108,7 @@ TEST(Annotations, MisspeltNamesAreFound) {
     EXPECT_THAT(problems(key), ElementsAre(HasSubstr("did you mean gpuslice.io/target-memory?")));
   }
   EXPECT_THAT(problems("gpuslice.io/priority"), ElementsAre(HasSubstr("are gpus, allocator")));
+  EXPECT_THAT(problems("gpuslice.io/memory-gib"), ElementsAre(HasSubstr("resources.limits")));
   for (const char* key : {"gpuslice.io/gpus", "GPUSLICE.IO/GPUS", "example.com/gpus", "gpus"}) {
     EXPECT_THAT(problems(key), IsEmpty()) << key;
   }

@@ -7,6 +7,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 
 namespace gpuslice::plugin {
 
@@ -23,6 +25,18 @@ class ApiServer {
   virtual absl::Status Post(const std::string& path, const std::string& json,
                             const std::stop_token& stop) = 0;
 };
+
+// Returns `name` escaped, so that it is one part of a path or one value of a query.
+inline std::string UrlPart(const std::string& name) {
+  std::string part;
+  for (const unsigned char letter : name) {
+    const bool plain =
+        absl::ascii_isalnum(letter) || letter == '-' || (letter == '.' && !name.starts_with('.'));
+    part += plain ? std::string(1, static_cast<char>(letter))
+                  : absl::StrCat("%", absl::Hex(letter, absl::kZeroPad2));
+  }
+  return part;
+}
 
 // Uses the address and the service account that Kubernetes gives a pod. Call it before the first
 // thread starts.

@@ -1,5 +1,10 @@
 // What the plugin reads from the API server and posts to it.
+#include <spdlog/sinks/ostream_sink.h>
+#include <spdlog/spdlog.h>
+
 #include <deque>
+#include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "plugin/event_recorder.h"
 #include "plugin/fakes.h"
@@ -53,13 +58,14 @@ class PodCacheTest : public testing::Test {
  protected:
   absl::Status Follow(std::deque<std::vector<std::string>> answers) {
     api_.answers = std::move(answers);
-    return cache_.Follow({}, [&] { ++changes_; });
+    return cache_.Follow(
+        {}, [&](const Pod& pod) { changes_.push_back(pod.uid + (pod.ending ? " ends" : "")); });
   }
   std::optional<Pod> Find(const std::string& uid) { return cache_.Find(uid, absl::ZeroDuration()); }
 
   FakeApiServer api_;
   PodCache cache_{api_, "node"};
-  int changes_ = 0;
+  std::vector<std::string> changes_;
 };
 
 TEST_F(PodCacheTest, FollowsChangesThatMatter) {
@@ -70,7 +76,7 @@ TEST_F(PodCacheTest, FollowsChangesThatMatter) {
   EXPECT_EQ(status, absl::OkStatus());
   EXPECT_EQ(Find("a"), (Pod{"a", "ns", "p", {{"k", "v"}}, {"init", "main", "sidecar"}, {"init"}}));
   EXPECT_EQ(Find("b"), std::nullopt);
-  EXPECT_EQ(changes_, 3);
+  EXPECT_THAT(changes_, ElementsAre("a", "b", "a", "b ends"));
 }
 
 TEST_F(PodCacheTest, ResumesAfterAnOutageAndListsAgainWhenTooOld) {
@@ -93,6 +99,28 @@ TEST_F(PodCacheTest, FindsAStaticPodByTheKubeletsUid) {
   const std::string mirror = PodJson("a", 1, R"("kubernetes.io/config.mirror": "hash")");
   EXPECT_TRUE(Follow({{ListJson(mirror)}, {}}).ok());
   EXPECT_EQ(Find("hash").value().uid, "a");
+}
+
+TEST_F(PodCacheTest, KnowsWhoMadeAPodAndWhetherItIsEnding) {
+  auto with = [&](const char* patch) {
+    nlohmann::json pod = nlohmann::json::parse(PodJson("a", 1));
+    pod.merge_patch(nlohmann::json::parse(patch));
+    PodCache cache(api_, "node");
+    api_.answers = {{ListJson(pod.dump())}, {}};
+    EXPECT_TRUE(cache.Follow({}, [](const Pod&) {}).ok());
+    return cache.Find("a", absl::ZeroDuration()).value();
+  };
+  EXPECT_EQ(with(R"({"metadata": {"ownerReferences": [{"kind": "ConfigMap"},
+      {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "u", "controller": true}]}})")
+                .controller,
+            (Controller{"batch/Job", "j", "u"}));
+  EXPECT_TRUE(
+      with(R"({"metadata": {"managedFields": [{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}]}})")
+          .pinned);
+  EXPECT_FALSE(with(R"({"metadata": {"managedFields": [{"fieldsV1": {"f:spec": {}}}]}})").pinned);
+  EXPECT_TRUE(with(R"({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})").ending);
+  EXPECT_TRUE(with(R"({"status": {"phase": "Failed"}})").ending);
+  EXPECT_FALSE(with(R"({"status": {"phase": "Pending"}})").ending);
 }
 
 class EventRecorderTest : public testing::Test {
@@ -122,6 +150,31 @@ TEST_F(EventRecorderTest, PostsOnThePodOrTheNode) {
 TEST_F(EventRecorderTest, RepeatsAWarningOnlyAfterAWhile) {
   for (int minute = 0; minute < 15; ++minute, now_ += absl::Minutes(1)) recorder_.Record(warning_);
   EXPECT_EQ(Posted(), 2);
+}
+
+TEST_F(EventRecorderTest, AFaultThatRecursAfterARecoveryIsNews) {
+  const Event fault{.reason = "GpuUnhealthy", .warning = true};
+  const Event recovery{.reason = "GpuRecovered", .ends = "GpuUnhealthy"};
+  for (int i = 0; i < 100; ++i) recorder_.Record({.reason = "Noise"});
+  for (const Event& event : {fault, fault, recovery, fault}) recorder_.Record(event);
+  EXPECT_EQ(Posted(), 25 + 3);
+}
+
+TEST_F(EventRecorderTest, NamesStayText) {
+  const std::string odd = "../a?b\"\n\x1b{}%s";
+  std::ostringstream log;
+  auto& sinks = spdlog::default_logger()->sinks();
+  sinks.push_back(std::make_shared<spdlog::sinks::ostream_sink_mt>(log));
+  recorder_.Record(Event::Warning({"uid", odd, odd}, odd, "Why", odd));
+  sinks.pop_back();
+  EXPECT_THAT(log.str(), testing::EndsWith(": Why: ../a?b\"??{}%s\n"));
+  EXPECT_EQ(std::ranges::count(log.str(), '\n'), 1);
+
+  ASSERT_EQ(Posted(), 1);
+  const std::string path = "/api/v1/namespaces/%2e%2e%2fa%3fb%22%0a%1b%7b%7d%25s/events ";
+  ASSERT_THAT(api_.requests[0], testing::StartsWith(path));
+  const auto body = nlohmann::json::parse(api_.requests[0].substr(path.size()));
+  EXPECT_TRUE(body["message"] == odd && body["involvedObject"]["name"] == odd) << body.dump();
 }
 
 TEST_F(EventRecorderTest, OnePodsFloodSilencesNoOther) {

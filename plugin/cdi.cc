@@ -44,6 +44,8 @@ absl::Status CdiSpecs::Write(const std::string& grant_id, const ContainerEdits& 
   const Json device = {{"name", grant_id}, {"containerEdits", ToJson(edits)}};
   const std::string spec = Dump(
       {{"cdiVersion", "0.5.0"}, {"kind", CdiKind(domain_)}, {"devices", Json::array({device})}});
+  // A container can then restart on a full disk.
+  if (ReadFile(PathOf(grant_id)).value_or("") == spec) return absl::OkStatus();
   return ReplaceFile(PathOf(grant_id), spec, 0644);
 }
 

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "protos/device_plugin.grpc.pb.h"
@@ -16,6 +17,10 @@ namespace gpuslice::plugin {
 namespace {
 
 namespace api = ::v1beta1;
+
+// The kubelet allows PreStartContainer 30 s, and repeats a failed call only after 11 to 15 s.
+constexpr absl::Duration kPreStartPatience = absl::Seconds(26);
+constexpr absl::Duration kPause = absl::Milliseconds(100);
 
 class Service : public api::DevicePlugin::Service {
  public:
@@ -33,14 +38,7 @@ class Service : public api::DevicePlugin::Service {
                             grpc::ServerWriter<api::ListAndWatchResponse>* stream) override {
     for (uint64_t seen = 0; !context->IsCancelled();) {
       const std::optional<Offer> offer = backend_.offers.Next(seen, absl::Milliseconds(200));
-      if (!offer) continue;
-      api::ListAndWatchResponse response;
-      for (const auto& [token, healthy] : *offer) {
-        api::Device& device = *response.add_devices();
-        device.set_id(token);
-        device.set_health(healthy ? "Healthy" : "Unhealthy");
-      }
-      if (!stream->Write(response)) break;
+      if (offer && !stream->Write(ToDeviceList(*offer))) break;
     }
     abandoned_ = true;
     return grpc::Status::OK;
@@ -50,16 +48,31 @@ class Service : public api::DevicePlugin::Service {
   // kubelet itself records the answer and the tokens, in its checkpoint.
   grpc::Status Allocate(grpc::ServerContext*, const api::AllocateRequest* request,
                         api::AllocateResponse* response) override {
+    const absl::Time start = absl::Now();
     for (int i = 0; i < request->container_requests_size(); ++i) {
       response->add_container_responses()->add_cdi_devices()->set_name(
           CdiDeviceName(backend_.domain, NewGrantId()));
     }
+    backend_.metrics.Observe(Metrics::Operation::kAllocate, absl::Now() - start);
     return grpc::Status::OK;
   }
 
-  grpc::Status PreStartContainer(grpc::ServerContext*, const api::PreStartContainerRequest* request,
+  grpc::Status PreStartContainer(grpc::ServerContext* context,
+                                 const api::PreStartContainerRequest* request,
                                  api::PreStartContainerResponse*) override {
-    return ToGrpc(backend_.prepare({request->devices_ids().begin(), request->devices_ids().end()}));
+    const absl::Time start = absl::Now();
+    absl::Duration paused;
+    auto pause = [&] {
+      const absl::Time before = absl::Now();
+      if (context->IsCancelled() || before - start >= kPreStartPatience) return false;
+      absl::SleepFor(kPause);
+      paused += absl::Now() - before;
+      return true;
+    };
+    const Tokens tokens(request->devices_ids().begin(), request->devices_ids().end());
+    const absl::Status status = backend_.prepare(tokens, pause);
+    backend_.metrics.Observe(Metrics::Operation::kPreStart, absl::Now() - start - paused);
+    return ToGrpc(status);
   }
 
  private:

@@ -7,17 +7,31 @@
 #include "absl/status/statusor.h"
 #include "common/files.h"
 #include "plugin/grant.h"
+#include "plugin/metrics.h"
 #include "plugin/offer.h"
+#include "protos/device_plugin.pb.h"
 
 namespace gpuslice::plugin {
 
 inline constexpr char kKubeletSocket[] = "kubelet.sock";
 
+inline v1beta1::ListAndWatchResponse ToDeviceList(const Offer& offer) {
+  v1beta1::ListAndWatchResponse list;
+  for (const auto& [token, healthy] : offer) {
+    v1beta1::Device& device = *list.add_devices();
+    device.set_id(token);
+    device.set_health(healthy ? "Healthy" : "Unhealthy");
+  }
+  return list;
+}
+
 // What the device plugin service serves.
 struct Backend {
   std::string domain;
   OfferBoard& offers;
-  std::function<absl::Status(const Tokens&)> prepare;
+  Metrics& metrics;
+  // As Preparer::Prepare.
+  std::function<absl::Status(const Tokens&, const std::function<bool()>& pause)> prepare;
 };
 
 // The device plugin service on one socket, registered with one run of the kubelet.

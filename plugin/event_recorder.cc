@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -12,7 +13,7 @@ namespace gpuslice::plugin {
 namespace {
 
 constexpr absl::Duration kRepeatInterval = absl::Minutes(10);
-// Each pod may have kBurst events at once, and then one per kCost.
+// Each pod may have kBurst events of one reason at once, and then one per kCost.
 constexpr int kBurst = 25;
 constexpr absl::Duration kCost = absl::Seconds(10);
 constexpr size_t kLongestQueue = 1000;
@@ -26,9 +27,11 @@ void EventRecorder::Record(const Event& event) {
     if (!Admit(event, now)) return;
     if (api_ != nullptr && queue_.size() < kLongestQueue) queue_.push_back(ToPost(event, now));
   }
-  spdlog::log(event.warning ? spdlog::level::warn : spdlog::level::info, "{}: {}: {}",
-              event.pod_uid.empty() ? "node" : absl::StrCat(event.name_space, "/", event.pod),
-              event.reason, event.message);
+  std::string line =
+      absl::StrCat(event.pod_uid.empty() ? "node" : absl::StrCat(event.name_space, "/", event.pod),
+                   ": ", event.reason, ": ", event.message);
+  std::ranges::replace_if(line, absl::ascii_iscntrl, '?');
+  spdlog::log(event.warning ? spdlog::level::warn : spdlog::level::info, "{}", line);
 }
 
 absl::Status EventRecorder::Flush(const std::stop_token& stop) {
@@ -50,8 +53,14 @@ bool EventRecorder::Admit(const Event& event, absl::Time now) {
   auto past = [&](const auto& entry) { return entry.second <= now; };
   std::erase_if(quiet_until_, past);
   std::erase_if(paid_until_, past);
+  if (!event.ends.empty()) {
+    std::erase_if(quiet_until_, [&](const auto& entry) {
+      return entry.first.pod_uid == event.pod_uid && entry.first.reason == event.ends;
+    });
+  }
   if (quiet_until_.contains(event)) return false;
-  absl::Time& paid_until = paid_until_.try_emplace(event.pod_uid, now).first->second;
+  absl::Time& paid_until =
+      paid_until_.try_emplace({event.pod_uid, event.reason}, now).first->second;
   if (paid_until + kCost > now + kBurst * kCost) return false;
   paid_until += kCost;
   if (event.warning) quiet_until_[event] = now + kRepeatInterval;
@@ -82,8 +91,8 @@ EventRecorder::Post EventRecorder::ToPost(const Event& event, absl::Time now) co
                      {"firstTimestamp", time},
                      {"lastTimestamp", time},
                      {"count", 1}};
-  return {absl::StrCat("/api/v1/namespaces/", event.pod_uid.empty() ? "default" : event.name_space,
-                       "/events"),
+  return {absl::StrCat("/api/v1/namespaces/",
+                       event.pod_uid.empty() ? "default" : UrlPart(event.name_space), "/events"),
           body.dump(-1, ' ', false, Json::error_handler_t::replace)};
 }
 

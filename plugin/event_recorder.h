@@ -13,7 +13,7 @@
 namespace gpuslice::plugin {
 
 // Logs events, and queues them for the API server. A warning is not repeated within ten minutes,
-// and one pod's flood is cut off without silencing the others.
+// and a flood is cut off without silencing other pods or other reasons.
 class EventRecorder : public EventSink {
  public:
   // With no `api`, events are only logged.
@@ -39,7 +39,8 @@ class EventRecorder : public EventSink {
   const std::function<absl::Time()> clock_;
   absl::Mutex mutex_;
   std::map<Event, absl::Time> quiet_until_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, absl::Time> paid_until_ ABSL_GUARDED_BY(mutex_);  // By pod UID.
+  // By pod UID and reason.
+  std::map<std::pair<std::string, std::string>, absl::Time> paid_until_ ABSL_GUARDED_BY(mutex_);
   std::deque<Post> queue_ ABSL_GUARDED_BY(mutex_);
 };
 

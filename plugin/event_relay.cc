@@ -1,23 +1,91 @@
 #include "plugin/event_relay.h"
 
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
 namespace gpuslice::plugin {
+namespace {
+
+constexpr char kUnhealthy[] = "GpuUnhealthy";
+constexpr char kRecovered[] = "GpuRecovered";
+
+// With no `slice`, the event is about the node.
+void Record(const Node& node, const v1::Slice* slice, Event event) {
+  if (slice != nullptr) {
+    if (!IsGrantId(slice->spec().id())) return;
+    const Pod pod = node.PodOf(slice->spec());
+    event.pod_uid = pod.uid;
+    event.name_space = pod.name_space;
+    event.pod = pod.name;
+    event.container = slice->spec().tenant().container();
+  }
+  if (event.reason == kRecovered) event.ends = kUnhealthy;
+  node.events.Record(event);
+}
+
+void RecordKills(const Node& node, const v1::Slice* slice, int64_t count, const char* reason,
+                 const std::string& why) {
+  if (count <= 0) return;
+  Record(node, slice,
+         {.reason = reason,
+          .message = absl::StrCat(count, count == 1 ? " process was" : " processes were",
+                                  " killed for ", why, "; the agent's log has the details"),
+          .warning = true});
+}
+
+void RecordHealth(const Node& node, const v1::Gpu& gpu, const v1::Status& status) {
+  Event event{.reason = kRecovered, .message = gpu.uuid() + " is healthy again"};
+  if (!gpu.fault().empty()) {
+    event = {.reason = kUnhealthy,
+             .message = absl::StrCat(gpu.uuid(), " is unhealthy: ", gpu.fault()),
+             .warning = true};
+  }
+  Record(node, nullptr, event);
+  for (const v1::Slice& slice : status.slices()) {
+    if (std::ranges::count(slice.shares(), gpu.uuid(), &v1::Share::gpu_uuid) > 0) {
+      Record(node, &slice, event);
+    }
+  }
+}
+
+}  // namespace
 
 void RelayEvent(const Node& node, const v1::Event& event) {
-  Event relayed{.reason = event.reason(), .message = event.message(), .warning = event.warning()};
-  if (!event.slice_id().empty()) {
-    if (!IsGrantId(event.slice_id()) || event.reason() == "SliceEnded") return;
-    const v1::Status status = node.agent.GetStatus().value_or(v1::Status());
-    const v1::Slice* slice = FindSlice(status, event.slice_id());
-    if (slice == nullptr) return;
-    const v1::SliceSpec& spec = slice->spec();
-    std::optional<Pod> pod;
-    if (node.pods != nullptr) pod = node.pods->Find(spec.group(), absl::ZeroDuration());
-    relayed.pod_uid = pod ? pod->uid : spec.group();
-    relayed.name_space = spec.tenant().namespace_();
-    relayed.pod = spec.tenant().pod();
-    relayed.container = spec.tenant().container();
+  const Event relayed{
+      .reason = event.reason(), .message = event.message(), .warning = event.warning()};
+  if (event.slice_id().empty()) return Record(node, nullptr, relayed);
+  if (!IsGrantId(event.slice_id()) || event.reason() == "SliceEnded") return;
+  const v1::Status status = node.agent.GetStatus().value_or(v1::Status());
+  if (const v1::Slice* slice = FindSlice(status, event.slice_id())) Record(node, slice, relayed);
+}
+
+Traces ReadTraces(const v1::Status& status) {
+  Traces traces;
+  for (const v1::Gpu& gpu : status.gpus()) {
+    if (gpu.kills() > 0) traces.kills[gpu.uuid()] = gpu.kills();
+    if (!gpu.fault().empty()) traces.faults[gpu.uuid()] = gpu.fault();
   }
-  node.events.Record(relayed);
+  for (const v1::Slice& slice : status.slices()) {
+    if (slice.kills() > 0) traces.kills[slice.spec().id()] = slice.kills();
+  }
+  return traces;
+}
+
+void RelayMissedEvents(const Node& node, const Traces& before, const v1::Status& status) {
+  auto new_kills = [&](const std::string& key, int64_t kills) {
+    const int64_t known = before.kills.contains(key) ? before.kills.at(key) : 0;
+    return kills < known ? kills : kills - known;  // A restarted agent counts from 0.
+  };
+  for (const v1::Gpu& gpu : status.gpus()) {
+    RecordKills(node, nullptr, new_kills(gpu.uuid(), gpu.kills()), "KilledWithoutSlice",
+                absl::StrCat("using ", gpu.uuid(), " without a slice"));
+    if (before.faults.contains(gpu.uuid()) == gpu.fault().empty()) RecordHealth(node, gpu, status);
+  }
+  for (const v1::Slice& slice : status.slices()) {
+    RecordKills(node, &slice, new_kills(slice.spec().id(), slice.kills()), "KilledOverLimit",
+                "going over the slice");
+  }
 }
 
 }  // namespace gpuslice::plugin

@@ -21,6 +21,7 @@ struct Event {
   std::string reason;
   std::string message;
   bool warning = false;
+  std::string ends;  // The reason of a warning that no longer holds, and so is news if it recurs.
 
   auto operator<=>(const Event&) const = default;  // NOLINT(modernize-use-nullptr)
 };

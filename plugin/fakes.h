@@ -45,42 +45,64 @@ inline Tokens TokenRange(int first, int count) {
   return tokens;
 }
 
-// An agent with one simulated GPU.
+// An agent with simulated GPUs, at first one. Nothing passes a slice that waits.
 class FakeAgent : public Agent {
  public:
   FakeAgent(fs::path state_dir, Bytes capacity) : state_dir_(std::move(state_dir)) {
     status.set_simulated(true);
-    status.add_gpus()->set_uuid("GPU-0");
-    status.mutable_gpus(0)->set_capacity_bytes(capacity);
+    AddGpu(capacity);
+  }
+
+  void AddGpu(Bytes capacity) {
+    v1::Gpu& gpu = *status.add_gpus();
+    gpu.set_uuid(absl::StrCat("GPU-", status.gpus_size() - 1));
+    gpu.set_capacity_bytes(capacity);
   }
 
   absl::StatusOr<v1::Status> GetStatus() override {
     if (down) return absl::UnavailableError("the agent is down");
+    for (v1::Gpu& gpu : *status.mutable_gpus()) gpu.set_largest_free_bytes(Free(gpu.uuid()));
     return status;
   }
 
   absl::StatusOr<v1::Slice> CreateSlice(const v1::SliceSpec& spec) override {
+    ++create_calls;
     for (const v1::Slice& other : status.slices()) {
       if (other.spec().id() == spec.id() && !other.ending()) return other;
       if (other.spec().id() == spec.id() || other.spec().name() == spec.name()) {
         return absl::AlreadyExistsError("taken");
       }
     }
-    if (spec.gpu_count() > 1) return absl::OutOfRangeError("the node has 1 GPU");
+    if (std::cmp_greater(spec.gpu_count(), status.gpus_size())) {
+      return absl::OutOfRangeError(absl::StrCat("the node has ", status.gpus_size(), " GPU"));
+    }
     std::vector<std::string> replaced;
-    Bytes free = Free();
+    std::map<std::string, Bytes> inherited;
     for (const std::string& id : spec.replaces()) {
       if (FindSlice(status, id) == nullptr) continue;
       if (!At(id).pids().empty()) return absl::FailedPreconditionError("it has a process");
       replaced.push_back(id);
-      free += At(id).bytes();
+      inherited[At(id).shares(0).gpu_uuid()] += At(id).bytes();
     }
-    if (spec.bytes() > free) return absl::ResourceExhaustedError("no room");
+    std::vector<std::string> gpus;
+    for (const v1::Gpu& gpu : status.gpus()) {
+      const Bytes room = Free(gpu.uuid()) + inherited[gpu.uuid()];
+      if (gpus.size() < spec.gpu_count() && room * spec.gpu_count() >= spec.bytes()) {
+        gpus.push_back(gpu.uuid());
+      }
+    }
+    if (gpus.size() < spec.gpu_count() || PlaceOf(spec.id()) > 0) {
+      if (spec.wait() && PlaceOf(spec.id()) == status.waiting_size()) {
+        *status.add_waiting()->mutable_spec() = spec;
+      }
+      return absl::ResourceExhaustedError("no room");
+    }
+    LeaveLine(spec.id());
     for (const std::string& id : replaced) End(id);
     v1::Slice& slice = *status.add_slices();
     *slice.mutable_spec() = spec;
     slice.set_bytes(spec.bytes());
-    slice.add_shares()->set_gpu_uuid("GPU-0");
+    for (const std::string& gpu : gpus) slice.add_shares()->set_gpu_uuid(gpu);
     MakeFile(state_dir_ / layout::kSlicesDir / spec.id() / layout::kSliceSocket);
     return slice;
   }
@@ -89,7 +111,8 @@ class FakeAgent : public Agent {
     ++resize_calls;
     v1::Slice& slice = At(request.slice());
     if (request.has_bytes()) {
-      if (request.bytes() - slice.bytes() > Free()) return absl::ResourceExhaustedError("no room");
+      if (request.bytes() - slice.bytes() > Free(slice.shares(0).gpu_uuid()))
+        return absl::ResourceExhaustedError("no room");
       if (request.bytes() < slice.shares(0).used_bytes()) {
         return absl::FailedPreconditionError("in use");
       }
@@ -101,6 +124,7 @@ class FakeAgent : public Agent {
   }
 
   absl::Status ReleaseSlice(const std::string& id) override {
+    LeaveLine(id);
     if (FindSlice(status, id) == nullptr) return absl::OkStatus();
     At(id).set_ending(true);
     if (At(id).pids().empty()) End(id);
@@ -116,6 +140,7 @@ class FakeAgent : public Agent {
 
   v1::Status status;
   bool down = false;
+  int create_calls = 0;
   int resize_calls = 0;
 
  private:
@@ -125,9 +150,23 @@ class FakeAgent : public Agent {
     return static_cast<int>(found - status.slices().begin());
   }
 
-  Bytes Free() const {
-    Bytes free = status.gpus(0).capacity_bytes();
-    for (const v1::Slice& slice : status.slices()) free -= slice.bytes();
+  int PlaceOf(const std::string& id) const {
+    const auto found = std::ranges::find_if(
+        status.waiting(), [&](const v1::WaitingSlice& slice) { return slice.spec().id() == id; });
+    return static_cast<int>(found - status.waiting().begin());
+  }
+
+  void LeaveLine(const std::string& id) {
+    const int place = PlaceOf(id);
+    if (place < status.waiting_size()) status.mutable_waiting()->DeleteSubrange(place, 1);
+  }
+
+  Bytes Free(const std::string& uuid) const {
+    Bytes free = std::ranges::find(status.gpus(), uuid, &v1::Gpu::uuid)->capacity_bytes();
+    for (const v1::Slice& slice : status.slices()) {
+      free -= std::ranges::count(slice.shares(), uuid, &v1::Share::gpu_uuid) * slice.bytes() /
+              slice.shares_size();
+    }
     return free;
   }
 

@@ -25,6 +25,13 @@ std::set<std::string> PodsHolding(const std::vector<Grant>& grants, const Tokens
   return uids;
 }
 
+bool HasSlice(const v1::Status& status, const std::vector<Grant>& grants, const std::string& uid,
+              const Tokens& tokens) {
+  return std::ranges::any_of(grants, [&](const Grant& grant) {
+    return grant.pod_uid == uid && grant.tokens == tokens && FindLiveSlice(status, grant.id);
+  });
+}
+
 Pod IdentifyPod(const std::string& uid, const std::vector<Grant>& grants,
                 const std::vector<ListedPod>& listed) {
   Pod pod{.uid = uid, .name = uid};

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "plugin/agent.h"
 #include "plugin/grant.h"
 #include "plugin/kubelet.h"
 #include "plugin/pod.h"
@@ -13,6 +14,10 @@ namespace gpuslice::plugin {
 // Returns the UIDs of the pods that have a grant of exactly `tokens`. There are several only if
 // the kubelet gave the tokens out twice.
 std::set<std::string> PodsHolding(const std::vector<Grant>& grants, const Tokens& tokens);
+
+// Returns whether there is a live slice for the pod's container that holds exactly `tokens`.
+bool HasSlice(const v1::Status& status, const std::vector<Grant>& grants, const std::string& uid,
+              const Tokens& tokens);
 
 // Describes a pod without the API server, so with no annotations. If the kubelet's list doesn't
 // single it out, its UID stands for its name.

@@ -1,9 +1,9 @@
 // The Preparer and the Reconciler together, from a container's start to its pod's end.
-#include "plugin/event_relay.h"
-#include "plugin/fakes.h"
-#include "plugin/preparer.h"
-#include "plugin/reconciler.h"
-#include "tests/temp_dir.h"
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "plugin/fixture.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -15,96 +15,7 @@ using testing::UnorderedElementsAre;
 
 constexpr char kTarget[] = "gpuslice.io/target-memory";
 
-class LifecycleTest : public testing::Test {
- protected:
-  enum Kind { kApp, kInit };
-
-  LifecycleTest() {
-    MakeInstallation(dir_.path() / "lib");
-    shims_ = ShimStore::Create(dir_.path() / "lib", dir_.path() / "shims").value();
-    RestartPlugin();
-  }
-
-  void RestartPlugin() {
-    offers_.emplace();
-    seen_ = 0;
-    reconciler_.emplace(node_, *offers_, dir_.path() / "plugin.json", 2);
-  }
-
-  // Does what the scheduler and the kubelet do. A pod's name is its UID, up to any dot.
-  Grant Admit(const std::string& uid, const std::string& container, const Tokens& tokens,
-              Kind kind = kApp) {
-    Pod& pod = pods_.pods[uid];
-    pod.uid = uid;
-    pod.name_space = "ns";
-    pod.name = uid.substr(0, uid.find('.'));
-    pod.containers.insert(container);
-    if (kind == kInit) pod.plain_init.insert(container);
-    if (kind == kApp) kubelet_.listed.push_back({"ns", pod.name, {{container, tokens}}});
-    return kubelet_.grants.emplace_back(Grant{NewGrantId(), uid, container, tokens});
-  }
-
-  absl::Status Start(const Grant& grant) {
-    const Preparer preparer(
-        node_, {.state_dir = dir_.path()}, *shims_, [&] { Pass(); },
-        [&](absl::Duration) { on_sleep_(); });
-    return preparer.Prepare(grant.tokens);
-  }
-
-  Grant Run(const std::string& uid, const Tokens& tokens) {
-    Grant grant = Admit(uid, "main", tokens);
-    EXPECT_EQ(Start(grant), absl::OkStatus());
-    return grant;
-  }
-
-  void Pass(absl::Duration later = absl::Seconds(1)) {
-    now_ += later;
-    EXPECT_EQ(reconciler_->Pass(now_), absl::OkStatus());
-  }
-
-  void Annotate(const std::string& uid, const std::string& key, const std::string& value) {
-    pods_.pods[uid].annotations[key] = value;
-    Pass();
-  }
-
-  std::vector<std::string> Slices() const {
-    std::vector<std::string> slices;
-    for (const v1::Slice& slice : agent_.status.slices()) {
-      slices.push_back(absl::StrCat(slice.spec().name(), " ", slice.bytes() / 1_GiB));
-    }
-    return slices;
-  }
-
-  // Returns the id of the slice that the grant's CDI spec mounts; empty if it has no spec.
-  std::string MountedBy(const Grant& grant) const {
-    const std::string spec =
-        ReadFile(dir_.path() / absl::StrCat(kDomain, "_", grant.id, ".json")).value_or("");
-    const size_t at = spec.find("/slices/");
-    return at == std::string::npos ? "" : spec.substr(at + 8, grant.id.size());
-  }
-
-  int Healthy() {
-    uint64_t seen = 0;
-    const Offer offer = offers_->Next(seen, absl::ZeroDuration()).value();
-    return static_cast<int>(std::ranges::count(offer, true, &Offer::value_type::second));
-  }
-
-  bool Resent() { return offers_->Next(seen_, absl::ZeroDuration()).has_value(); }
-
-  const TempDir dir_;
-  FakeAgent agent_{dir_.path(), 20_GiB};
-  FakeKubelet kubelet_;
-  FakePods pods_;
-  FakeEvents events_;
-  const CdiSpecs specs_{dir_.path(), kDomain};
-  Node node_{kDomain, agent_, kubelet_, &pods_, events_, specs_};
-  std::optional<ShimStore> shims_;
-  std::optional<OfferBoard> offers_;
-  std::optional<Reconciler> reconciler_;
-  std::function<void()> on_sleep_ = [] {};
-  uint64_t seen_ = 0;
-  absl::Time now_;
-};
+using LifecycleTest = PluginFixture;
 
 TEST_F(LifecycleTest, AContainerKeepsItsSliceUntilItsGrantGoes) {
   const Grant grant = Run("a", TokenRange(0, 8));
@@ -223,7 +134,8 @@ TEST_F(LifecycleTest, AForceDeletedPodKeepsItsNameAndMemoryWhileItLives) {
   const Grant waiting = Admit("b", "main", TokenRange(8, 8));
   EXPECT_THAT(Start(waiting), FailsWith("no room"));
   EXPECT_EQ(MountedBy(waiting), "");
-  EXPECT_THAT(events_.lines, ElementsAre("b WaitingForMemory: no room"));
+  EXPECT_THAT(events_.lines,
+              ElementsAre("b WaitingForMemory: number 1 in the node's line: no room"));
   on_sleep_ = [&] { agent_.End(old.id); };
   EXPECT_EQ(Start(waiting), absl::OkStatus());
 }
@@ -314,6 +226,192 @@ TEST_F(LifecycleTest, ARefusedResizeIsTriedAgainLater) {
   agent_.At(grant.id).mutable_shares(0)->set_used_bytes(0);
   Pass(absl::Seconds(10));
   EXPECT_THAT(Slices(), ElementsAre("ns/a/main 4"));
+}
+
+TEST_F(LifecycleTest, AContainerStartsOnceTheAgentOrTheApiServerIsBack) {
+  const Grant grant = Admit("a", "main", TokenRange(0, 4));
+  const auto known = std::exchange(pods_.pods, {});
+  agent_.down = true;
+  on_sleep_ = [&] {
+    if (!std::exchange(agent_.down, false)) pods_.pods = known;
+  };
+  EXPECT_EQ(Start(grant), absl::OkStatus());
+  EXPECT_THAT(events_.lines, IsEmpty());
+}
+
+TEST_F(LifecycleTest, AnApiServerOutageLeavesSizesAloneAndSlicesStillEnd) {
+  Run("a", TokenRange(0, 4));
+  Run("b", TokenRange(4, 4));
+  Annotate("a", kTarget, "6Gi");
+  pods_.pods.clear();
+  kubelet_.grants.pop_back();
+  RestartPlugin();
+  Pass();
+  EXPECT_THAT(Slices(), ElementsAre("ns/a/main 6"));
+}
+
+TEST_F(LifecycleTest, DuplicatedTokensNeverReviveAnotherPodsInitContainer) {
+  const Grant init = Admit("a", "init", TokenRange(0, 8), kInit);
+  const Grant main = Admit("a", "main", TokenRange(0, 4));
+  for (const Grant& grant : {init, main}) EXPECT_EQ(Start(grant), absl::OkStatus());
+  Run("b", TokenRange(0, 8));  // The program in a/main has yet to use CUDA.
+  EXPECT_THAT(Slices(), ElementsAre("ns/a/main 4", "ns/b/main 8"));
+  EXPECT_EQ(MountedBy(main), main.id);
+}
+
+TEST_F(LifecycleTest, APodThatWaitsHoldsUpNoOtherWithTheSameTokens) {
+  const Grant runs = Run("b", TokenRange(0, 12));
+  const Grant waits = Admit("a", "main", TokenRange(0, 12));
+  on_sleep_ = [] { ADD_FAILURE() << "the call waited"; };
+  EXPECT_EQ(Start(runs), absl::OkStatus());
+  EXPECT_EQ(MountedBy(waits), "");
+  kubelet_.grants.erase(kubelet_.grants.begin());
+  Pass();
+  Pass();
+  EXPECT_THAT(Slices(), ElementsAre("ns/a/main 12"));
+}
+
+TEST_F(LifecycleTest, AfterARebootAReplayedGrantHasNoSpecUntilItHasASlice) {
+  const Grant replayed = Run("a", TokenRange(12, 8));
+  const Grant gone = Run("b", TokenRange(0, 4));
+  agent_.status.clear_slices();
+  agent_.down = true;
+  kubelet_.grants.pop_back();
+  RestartPlugin();
+  EXPECT_EQ(Healthy(), 20);
+  agent_.down = false;
+  Pass();
+  EXPECT_THAT(specs_.List(), IsEmpty());
+  EXPECT_EQ(Start(replayed), absl::OkStatus());
+  EXPECT_EQ(MountedBy(replayed), replayed.id);
+  EXPECT_EQ(MountedBy(gone), "");
+}
+
+TEST_F(LifecycleTest, AnyDamagedSavedStateStillListsTheTokensInUse) {
+  Run("a", TokenRange(4, 8));
+  const fs::path file = dir_.path() / "plugin.json";
+  const std::string good = ReadFile(file).value();
+  const std::string rest = R"(, "applied": {}, "version": 1)";
+  for (const std::string& text :
+       {std::string(), good.substr(0, good.size() / 2), std::string(64, '\0'),
+        std::string(R"({"version": 2})"), R"({"supply": {"total": 1, "sellable": 2})" + rest + "}",
+        R"({"supply": {"total": 999999999, "sellable": 2})" + rest + "}",
+        R"({"traces": 7, "supply": {"total": 2, "sellable": 2})" + rest + "}"}) {
+    MakeFile(file, text);
+    EXPECT_THAT(LoadState(file), FailsWith("plugin.json is")) << text;
+    RestartPlugin();
+    EXPECT_EQ(Healthy(), 8);
+    Pass();
+    EXPECT_EQ(ReadFile(file).value(), good);
+  }
+}
+
+TEST_F(LifecycleTest, TheFirstReleasesSavedStateIsRead) {
+  MakeFile(dir_.path() / "plugin.json",
+           R"({"applied":{},"supply":{"sellable":17,"total":20},"version":1})");
+  RestartPlugin();
+  EXPECT_EQ(Healthy(), 17);
+}
+
+// While it lives, no file can grow.
+class FullDisk {
+ public:
+  FullDisk() : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    getrlimit(RLIMIT_FSIZE, &limit_);
+    const rlimit none{0, limit_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &none);
+  }
+  ~FullDisk() {
+    setrlimit(RLIMIT_FSIZE, &limit_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit limit_{};
+};
+
+TEST_F(LifecycleTest, AFullDiskStopsOnlyNewContainers) {
+  const Grant runs = Run("a", TokenRange(0, 4));
+  const Grant fresh = Admit("b", "main", TokenRange(4, 4));
+  pods_.pods["a"].annotations[kTarget] = "6Gi";
+  const SavedState saved = LoadState(dir_.path() / "plugin.json").value();
+  absl::Status passed, started, restarted;
+  {
+    const FullDisk full;
+    passed = reconciler_->Pass(now_);
+    started = Start(fresh);
+    restarted = Start(runs);
+  }
+  EXPECT_THAT(passed, FailsWith("cannot write"));
+  EXPECT_THAT(started, FailsWith("cannot write"));
+  EXPECT_EQ(restarted, absl::OkStatus());
+  EXPECT_THAT(events_.lines, ElementsAre(HasSubstr("b SliceFailed: cannot write")));
+  EXPECT_EQ(Healthy(), 18);
+  EXPECT_EQ(LoadState(dir_.path() / "plugin.json").value(), saved);
+  EXPECT_EQ(Start(fresh), absl::OkStatus());
+  EXPECT_THAT(Slices(), ElementsAre("ns/a/main 6", "ns/b/main 4"));
+}
+
+TEST_F(LifecycleTest, NamesReachNoPathAndNoSpec) {
+  const std::string odd = "../\"x\"\n$(id)%s{}";
+  const Grant grant = Admit("a", odd, TokenRange(0, 4));
+  pods_.pods["a"].name = pods_.pods["a"].name_space = odd;
+  EXPECT_EQ(Start(grant), absl::OkStatus());
+  EXPECT_EQ(agent_.At(grant.id).spec().tenant().container(), odd);
+  for (const fs::path& file : fs::recursive_directory_iterator(dir_.path())) {
+    EXPECT_THAT(file.string() + ReadFile(file).value_or(""), testing::Not(HasSubstr("$(id)")));
+  }
+  EXPECT_EQ(MountedBy(grant), grant.id);
+}
+
+TEST_F(LifecycleTest, ADrainWithdrawsTheFreeTokensEvenThroughRestartsAndABadCheckpoint) {
+  Run("a", TokenRange(12, 8));
+  agent_.status.set_drain(v1::DRAIN_WAITING);
+  Pass();
+  EXPECT_EQ(Healthy(), 8);
+  RestartPlugin();
+  EXPECT_EQ(Healthy(), 8);
+  kubelet_.checkpoint_error = absl::DataLossError("damaged");
+  EXPECT_THAT(reconciler_->Pass(now_), FailsWith("damaged"));
+  EXPECT_EQ(Healthy(), 8);
+
+  kubelet_ = {};
+  const v1::Status before = std::exchange(agent_.status, {});
+  Pass();
+  EXPECT_EQ(offers_->Count().withdrawn, 20);
+  *agent_.status.mutable_gpus() = before.gpus();
+  Pass();
+  EXPECT_EQ(Healthy(), 20);
+}
+
+TEST_F(LifecycleTest, KillsAndFaultsThatNobodyHeardAreToldOnce) {
+  const Grant grant = Run("a", TokenRange(0, 8));
+  agent_.At(grant.id).set_kills(1);  // This one came by the stream.
+  Pass();
+  EXPECT_THAT(events_.lines, IsEmpty());
+
+  agent_.At(grant.id).set_kills(3);
+  agent_.status.mutable_gpus(0)->set_kills(1);
+  agent_.status.mutable_gpus(0)->set_fault("XID 48");
+  kubelet_.grants.clear();
+  RestartPlugin();
+  Pass();
+  EXPECT_THAT(events_.lines, UnorderedElementsAre(HasSubstr("a KilledOverLimit: 2 processes were"),
+                                                  HasSubstr(" KilledWithoutSlice: 1 process was"),
+                                                  "a GpuUnhealthy: GPU-0 is unhealthy: XID 48",
+                                                  " GpuUnhealthy: GPU-0 is unhealthy: XID 48"));
+  events_.lines.clear();
+  RestartPlugin();
+  Pass();
+  EXPECT_THAT(events_.lines, IsEmpty());
+
+  agent_.down = true;
+  EXPECT_FALSE(reconciler_->Pass(now_).ok());
+  agent_.down = false;
+  agent_.status.mutable_gpus(0)->clear_fault();
+  Pass();
+  EXPECT_THAT(events_.lines, ElementsAre(" GpuRecovered: GPU-0 is healthy again"));
 }
 
 TEST_F(LifecycleTest, TheAgentsEventsReachThePodOrTheNode) {

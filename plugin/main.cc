@@ -9,8 +9,10 @@
 #include "common/layout.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "plugin/annotations.h"
 #include "plugin/event_recorder.h"
 #include "plugin/event_relay.h"
+#include "plugin/evictor.h"
 #include "plugin/pod_cache.h"
 #include "plugin/preparer.h"
 #include "plugin/reconciler.h"
@@ -30,10 +32,17 @@ struct Options {
   std::string node_name;
   std::string health_address;
   double max_factor = 2;
+  int evict_after_seconds = 120;
   fs::path kubelet_dir = "/var/lib/kubelet";
   fs::path cdi_dir = "/var/run/cdi";
   HostPaths paths{.state_dir = layout::kDefaultStateDir};
 };
+
+int CountWaitingPods(const WaitingLine& line) {
+  std::set<std::string> uids;
+  for (const Waiter& waiter : line.Waiters()) uids.insert(waiter.spec.group());
+  return static_cast<int>(uids.size());
+}
 
 absl::Status Run(const Options& options) {
   const fs::path& state_dir = options.paths.state_dir;
@@ -49,15 +58,25 @@ absl::Status Run(const Options& options) {
   const CdiSpecs specs(options.cdi_dir, options.domain);
   ASSIGN_OR_RETURN(const ShimStore shims,
                    ShimStore::Create(ProgramDir().parent_path() / "lib", state_dir / kShimsDir));
-  RETURN_IF_ERROR(shims.Install());
-  shims.Prune([&](const fs::path& version) { return specs.Mention(version); });
+  // A full disk must not keep the plugin from registering, which running pods depend on.
+  const Worker stocking(absl::Minutes(1), [&](const std::stop_token&) {
+    shims.Prune([&](const fs::path& version) { return specs.Mention(version); });
+    return shims.Install();
+  });
 
   const std::unique_ptr<Agent> agent = ConnectToAgent(state_dir / layout::kAgentSocket);
   const std::unique_ptr<Kubelet> kubelet = ConnectToKubelet(options.kubelet_dir, options.domain);
   EventRecorder events(api.get(), options.node_name, absl::Now);
-  const Node node{options.domain, *agent, *kubelet, pods ? &*pods : nullptr, events, specs};
+  WaitingLine line(absl::Now);
+  const Node node{options.domain, *agent, *kubelet, pods ? &*pods : nullptr, events, specs, line};
   OfferBoard offers;
-  Reconciler reconciler(node, offers, state_dir / kStateFile, options.max_factor);
+  std::optional<Evictor> evictor;
+  if (api != nullptr && options.evict_after_seconds > 0) {
+    evictor.emplace(node, *api, options.node_name, offers,
+                    absl::Seconds(options.evict_after_seconds));
+  }
+  Reconciler reconciler(node, offers, state_dir / kStateFile, options.max_factor,
+                        [&] { return evictor ? evictor->pressure() : Pressure{}; });
 
   std::atomic<bool> in_step = false;
   Worker reconciling(absl::Seconds(1), [&](const std::stop_token&) {
@@ -65,11 +84,11 @@ absl::Status Run(const Options& options) {
     in_step = status.ok();
     return status;
   });
-  const Preparer preparer(
-      node, options.paths, shims, [&] { reconciling.WakeAndWait(absl::Seconds(3)); },
-      absl::SleepFor);
-  const Backend backend{options.domain, offers,
-                        [&](const Tokens& tokens) { return preparer.Prepare(tokens); }};
+  const Preparer preparer(node, options.paths, shims,
+                          [&] { reconciling.WakeAndWait(absl::Seconds(3)); });
+  Metrics metrics;
+  const Backend backend{options.domain, offers, metrics,
+                        std::bind_front(&Preparer::Prepare, &preparer)};
   ASSIGN_OR_RETURN(
       const std::unique_ptr<Registrar> registrar,
       Registrar::Start(DevicePluginDir(options.kubelet_dir), options.domain + "_",
@@ -78,17 +97,27 @@ absl::Status Run(const Options& options) {
   const Worker relaying(absl::Milliseconds(100), [&](const std::stop_token& stop) {
     agent->WatchEvents(stop, [&](const v1::Event& event) {
       RelayEvent(node, event);
-      if (event.reason() == "Resized") reconciling.Wake();
+      // These change what is free.
+      for (const char* reason : {"Resized", "SliceEnded", "GpuUnhealthy", "GpuRecovered"}) {
+        if (event.reason() == reason) reconciling.Wake();
+      }
     });
     return absl::OkStatus();
   });
-  std::optional<Worker> watching, posting;
+  std::optional<Worker> watching, posting, evicting;
   if (api != nullptr) {
     watching.emplace(absl::Milliseconds(500), [&](const std::stop_token& stop) {
-      return pods->Follow(stop, [&] { reconciling.Wake(); });
+      return pods->Follow(stop, [&](const Pod& pod) {
+        ReportMisspeltAnnotations(pod, options.domain, events);  // Even if it never gets a slice.
+        reconciling.Wake();
+      });
     });
     posting.emplace(absl::Milliseconds(250),
                     [&](const std::stop_token& stop) { return events.Flush(stop); });
+  }
+  if (evictor) {
+    evicting.emplace(absl::Seconds(1),
+                     [&](const std::stop_token& stop) { return evictor->Pass(absl::Now(), stop); });
   }
   std::unique_ptr<HttpServer> http;
   if (!options.health_address.empty()) {
@@ -97,7 +126,12 @@ absl::Status Run(const Options& options) {
       if (!in_step) return absl::UnavailableError("out of step with the agent or the kubelet");
       return "ok";
     };
-    const HttpServer::Pages pages = {{"/healthz", [] { return "ok"; }}, {"/readyz", ready}};
+    auto scrape = [&] {
+      return metrics.Render({registrar->registered(), CountWaitingPods(line),
+                             evictor ? evictor->evictions() : 0, offers.Count()});
+    };
+    const HttpServer::Pages pages = {
+        {"/healthz", [] { return "ok"; }}, {"/readyz", ready}, {"/metrics", scrape}};
     ASSIGN_OR_RETURN(http, HttpServer::Start(options.health_address, pages));
   }
 
@@ -138,7 +172,12 @@ void Describe(CLI::App& app, Options& options) {
                  "This node in the API server; leave it out for a standalone kubelet");
   app.add_option("--max-factor", options.max_factor, "How many times its request a slice may be")
       ->check(CLI::Range(1.0, 1000.0));
-  app.add_option("--health-address", options.health_address, "Serve /healthz and /readyz here")
+  app.add_option("--evict-after-seconds", options.evict_after_seconds,
+                 "Evict a pod that has waited this long for memory, if a controller will replace "
+                 "it; 0 for never")
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()).description(""));
+  app.add_option("--health-address", options.health_address,
+                 "Serve /healthz, /readyz and /metrics here")
       ->type_name("HOST:PORT");
 }
 

@@ -7,6 +7,7 @@
 #include "plugin/events.h"
 #include "plugin/kubelet.h"
 #include "plugin/pod.h"
+#include "plugin/waiting_line.h"
 
 namespace gpuslice::plugin {
 
@@ -18,6 +19,13 @@ struct Node {
   PodSource* pods;  // Null with a standalone kubelet.
   EventSink& events;
   const CdiSpecs& specs;
+  WaitingLine& line;
+
+  // Returns the pod that a slice is for. If the API server doesn't know it, it has only its names.
+  Pod PodOf(const v1::SliceSpec& spec) const {
+    const Pod named{spec.group(), spec.tenant().namespace_(), spec.tenant().pod()};
+    return pods == nullptr ? named : pods->Find(spec.group(), absl::ZeroDuration()).value_or(named);
+  }
 };
 
 }  // namespace gpuslice::plugin

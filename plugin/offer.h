@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,6 +13,11 @@ namespace gpuslice::plugin {
 
 // The device list: every token, and whether it is healthy.
 using Offer = std::map<std::string, bool>;
+
+struct TokenCount {
+  int offered = 0;
+  int withdrawn = 0;
+};
 
 // Hands the latest offer to the streams that send it to the kubelet. Thread-safe.
 class OfferBoard {
@@ -39,8 +45,14 @@ class OfferBoard {
     return offer_;
   }
 
+  TokenCount Count() const {
+    const absl::MutexLock lock(&mutex_);
+    const auto offered = std::ranges::count(offer_, true, &Offer::value_type::second);
+    return {static_cast<int>(offered), static_cast<int>(std::ssize(offer_) - offered)};
+  }
+
  private:
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   Offer offer_ ABSL_GUARDED_BY(mutex_);
   uint64_t edition_ ABSL_GUARDED_BY(mutex_) = 1;
 };

@@ -9,6 +9,14 @@
 
 namespace gpuslice::plugin {
 
+struct Controller {
+  std::string kind;  // With its API group, as in "apps/ReplicaSet". Empty if there is none.
+  std::string name;
+  std::string uid;
+
+  bool operator==(const Controller&) const = default;
+};
+
 struct Pod {
   std::string uid;  // The API server's. For a static pod, the kubelet has another.
   std::string name_space;
@@ -17,6 +25,9 @@ struct Pod {
   std::set<std::string> containers;  // Of every kind.
   // The init containers that aren't sidecars: each ends before the next container starts.
   std::set<std::string> plain_init;
+  Controller controller;
+  bool pinned = false;  // Its creator chose the node, and not the scheduler.
+  bool ending = false;  // It is being deleted, or has finished.
 
   bool operator==(const Pod&) const = default;
 };

@@ -17,14 +17,14 @@ class PodCache : public PodSource {
 
   std::optional<Pod> Find(const std::string& uid, absl::Duration patience) override;
 
-  // Follows the API server until one watch ends, and calls `on_change` when a Pod differs. Call it
-  // again and again, from one thread.
-  absl::Status Follow(const std::stop_token& stop, const std::function<void()>& on_change);
+  // Follows the API server until one watch ends, and passes on each Pod that is new or differs.
+  // Call it again and again, from one thread.
+  using Listener = std::function<void(const Pod&)>;
+  absl::Status Follow(const std::stop_token& stop, const Listener& on_change);
 
  private:
-  absl::Status TakeList(std::string_view line);
-  // Returns whether a Pod changed.
-  absl::StatusOr<bool> TakeWatchEvent(std::string_view line);
+  absl::Status TakeList(std::string_view line, const Listener& on_change);
+  absl::Status TakeWatchEvent(std::string_view line, const Listener& on_change);
 
   ApiServer& api_;
   const std::string node_name_;

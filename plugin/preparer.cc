@@ -13,71 +13,92 @@
 namespace gpuslice::plugin {
 namespace {
 
-// The kubelet allows a call 30 s, and repeats a failed one after 11 to 15 s.
-constexpr absl::Duration kPodPatience = absl::Seconds(5);
-constexpr absl::Duration kRetryInterval = absl::Milliseconds(200);
-constexpr int kMostAttempts = 20;
-
-const v1::Slice* FindLiveSlice(const v1::Status& status, const std::string& id) {
-  const v1::Slice* slice = FindSlice(status, id);
-  return slice != nullptr && !slice->ending() ? slice : nullptr;
-}
+constexpr absl::Duration kPodPatience = absl::Seconds(1);
 
 // A force-deleted pod's slice keeps its name until its processes end.
 std::string NameSlice(const v1::SliceSpec& spec, const v1::Status& status) {
   const v1::Tenant& tenant = spec.tenant();
   const std::string name =
       absl::StrCat(tenant.namespace_(), "/", tenant.pod(), "/", tenant.container());
-  const bool taken = std::ranges::any_of(status.slices(), [&](const v1::Slice& other) {
+  auto has_name = [&](const auto& other) {
     return other.spec().name() == name && other.spec().id() != spec.id();
-  });
+  };
+  const bool taken = std::ranges::any_of(status.slices(), has_name) ||
+                     std::ranges::any_of(status.waiting(), has_name);
   return taken ? absl::StrCat(name, "/", spec.id()) : name;
 }
 
 const char* ReasonFor(const absl::Status& error) {
-  if (absl::IsResourceExhausted(error) || absl::IsFailedPrecondition(error))
-    return "WaitingForMemory";
+  if (absl::IsFailedPrecondition(error)) return "WaitingForMemory";
   if (absl::IsOutOfRange(error)) return "SliceImpossible";
   if (absl::IsInvalidArgument(error)) return "InvalidAnnotation";
   return "SliceFailed";
 }
 
+// Returns whether `start` would end the slice of a container that outlives the init containers.
+bool DisplacesLaterContainer(const Start& start, const Pod& pod, const v1::Status& status) {
+  return std::ranges::any_of(start.superseded, [&](const std::string& id) {
+    const v1::Slice* slice = FindLiveSlice(status, id);
+    return slice != nullptr && !pod.plain_init.contains(slice->spec().tenant().container());
+  });
+}
+
 }  // namespace
 
 Preparer::Preparer(Node node, HostPaths paths, const ShimStore& shims,
-                   std::function<void()> reconcile, std::function<void(absl::Duration)> sleep)
+                   std::function<void()> reconcile)
     : node_(std::move(node)),
       paths_(std::move(paths)),
       shims_(shims),
-      reconcile_(std::move(reconcile)),
-      sleep_(std::move(sleep)) {}
+      reconcile_(std::move(reconcile)) {}
 
-absl::Status Preparer::Prepare(const Tokens& tokens) const {
+absl::Status Preparer::Prepare(const Tokens& tokens, const std::function<bool()>& pause) const {
+  for (;;) {
+    Attempt attempt;
+    absl::Status result = Try(tokens, attempt);
+    auto nothing_new = [&] {
+      return !attempt.hopeful && std::ranges::all_of(attempt.in_line, [&](const std::string& id) {
+        return node_.line.RefusalOf(id).has_value();
+      });
+    };
+    bool again = !result.ok() && (attempt.hopeful || !attempt.in_line.empty()) && pause();
+    while (again && nothing_new()) again = pause();
+    if (!again) {
+      for (const Event& warning : attempt.warnings) node_.events.Record(warning);
+      return result;
+    }
+    if (!attempt.in_line.empty()) reconcile_();  // Gives a new slice its annotated size.
+  }
+}
+
+absl::Status Preparer::Try(const Tokens& tokens, Attempt& attempt) const {
   ASSIGN_OR_RETURN(const std::vector<Grant> grants, node_.kubelet.Grants());
   // Any holder of the tokens may be the caller, so each is prepared. One that fails has no spec,
   // and the runtime won't start it.
   absl::Status result = absl::NotFoundError(
       "the kubelet's checkpoint has no record of this container's GPU memory; recreate the pod");
   for (const std::string& uid : PodsHolding(grants, tokens)) {
-    const absl::Status status = PreparePod(uid, grants, tokens);
+    const absl::Status status = PreparePod(uid, grants, tokens, attempt);
+    attempt.hopeful |= absl::IsUnavailable(status);
     if (!result.ok()) result = status;
   }
   return result;
 }
 
 absl::Status Preparer::PreparePod(const std::string& uid, const std::vector<Grant>& grants,
-                                  const Tokens& tokens) const {
+                                  const Tokens& tokens, Attempt& attempt) const {
   ASSIGN_OR_RETURN(const v1::Status status, node_.agent.GetStatus());
-  const bool has_slice = std::ranges::any_of(grants, [&](const Grant& grant) {
-    return grant.pod_uid == uid && grant.tokens == tokens && FindLiveSlice(status, grant.id);
-  });
-  ASSIGN_OR_RETURN(const Pod pod, DescribePod(uid, grants, has_slice));
+  ASSIGN_OR_RETURN(const Pod pod, DescribePod(uid, grants, HasSlice(status, grants, uid, tokens)));
+  const bool surely_the_caller = PodsHolding(grants, tokens).size() == 1;
   for (const Start& start : PlanStart(uid, pod, grants, tokens)) {
-    absl::Status result = PrepareSlice(pod, start, status);
+    // The tokens may be those of an init container that ended long ago.
+    if (!surely_the_caller && DisplacesLaterContainer(start, pod, status)) {
+      return absl::FailedPreconditionError(
+          "the kubelet gave this container's GPU memory to another pod too; recreate the pod");
+    }
+    absl::Status result = PrepareSlice(pod, start, status, attempt);
     if (result.ok()) continue;
     for (const std::string& user : start.users) node_.specs.Remove(user);
-    node_.events.Record(
-        Event::Warning(pod, start.owner.container, ReasonFor(result), Message(result)));
     return result;
   }
   return absl::OkStatus();
@@ -99,50 +120,65 @@ absl::StatusOr<Pod> Preparer::DescribePod(const std::string& uid, const std::vec
   return IdentifyPod(uid, grants, listed);
 }
 
-absl::Status Preparer::PrepareSlice(const Pod& pod, const Start& start,
-                                    const v1::Status& status) const {
-  RETURN_IF_ERROR(shims_.Install());
-  v1::Slice slice;
-  if (const v1::Slice* live = FindLiveSlice(status, start.owner.id)) {
-    slice = *live;
-  } else {
-    ASSIGN_OR_RETURN(slice, MakeSlice(pod, start));
-    spdlog::info("made slice {} of {} for {}", slice.spec().id(), FormatSize(slice.bytes()),
-                 slice.spec().name());
-    reconcile_();  // The program should find the annotated size when it starts.
+absl::Status Preparer::PrepareSlice(const Pod& pod, const Start& start, const v1::Status& status,
+                                    Attempt& attempt) const {
+  auto warn = [&](const char* reason, const absl::Status& error) {
+    attempt.warnings.push_back(Event::Warning(pod, start.owner.container, reason, Message(error)));
+    return error;
+  };
+  if (const absl::Status installed = shims_.Install(); !installed.ok()) {
+    return warn("SliceFailed", installed);
   }
-  ASSIGN_OR_RETURN(const ContainerEdits edits, PlanContainerEdits(paths_, shims_, status, slice));
-  for (const std::string& user : start.users) RETURN_IF_ERROR(node_.specs.Write(user, edits));
-  return absl::OkStatus();
+  const v1::Slice* live = FindLiveSlice(status, start.owner.id);
+  if (live == nullptr && pod.ending) return absl::CancelledError("the pod is being deleted");
+  const absl::StatusOr<v1::Slice> slice = live != nullptr ? *live : MakeSlice(pod, start, attempt);
+  if (absl::IsResourceExhausted(slice.status())) {
+    attempt.in_line.push_back(start.owner.id);
+    return Annotate(slice.status(), "waiting for GPU memory");
+  }
+  if (!slice.ok()) return warn(ReasonFor(slice.status()), slice.status());
+  const absl::Status written = WriteSpecs(start, status, *slice);
+  return written.ok() ? written : warn("SliceFailed", written);
 }
 
-absl::StatusOr<v1::Slice> Preparer::MakeSlice(const Pod& pod, const Start& start) const {
+absl::StatusOr<v1::Slice> Preparer::MakeSlice(const Pod& pod, const Start& start,
+                                              Attempt& attempt) const {
   const Grant& grant = start.owner;
   ASSIGN_OR_RETURN(const Shape shape, ReadShape(pod, grant.container, node_.domain));
+  // The tokens may come from a pod that has only just ended, and those in line go first.
+  reconcile_();
+  if (auto refusal = node_.line.RefusalOf(grant.id)) return *std::move(refusal);
+
   v1::SliceSpec spec;
   spec.set_id(grant.id);
   spec.set_bytes(static_cast<Bytes>(grant.tokens.size()) * 1_GiB);
-  spec.set_gpu_count(shape.gpus);
-  spec.set_allocator(shape.allocator);
-  spec.set_handle_type(shape.handle_type);
+  shape.ApplyTo(spec);
   spec.set_group(grant.pod_uid);
   spec.mutable_tenant()->set_namespace_(pod.name_space);
   spec.mutable_tenant()->set_pod(pod.name);
   spec.mutable_tenant()->set_container(grant.container);
   spec.mutable_replaces()->Assign(start.superseded.begin(), start.superseded.end());
+  spec.set_wait(true);
+  ASSIGN_OR_RETURN(const v1::Status status, node_.agent.GetStatus());
+  spec.set_name(NameSlice(spec, status));
 
-  reconcile_();  // The tokens may come from a pod that has only just ended.
-  for (int attempt = 1;; ++attempt) {
-    ASSIGN_OR_RETURN(const v1::Status status, node_.agent.GetStatus());
-    spec.set_name(NameSlice(spec, status));
-    absl::StatusOr<v1::Slice> slice = node_.agent.CreateSlice(spec);
-    const bool blocked =
-        absl::IsResourceExhausted(slice.status()) || absl::IsAlreadyExists(slice.status());
-    const bool hopeful = std::ranges::any_of(status.slices(), &v1::Slice::ending);
-    const bool predecessor_lives = absl::IsFailedPrecondition(slice.status());
-    if (!(predecessor_lives || (blocked && hopeful)) || attempt == kMostAttempts) return slice;
-    sleep_(kRetryInterval);
-  }
+  absl::StatusOr<v1::Slice> slice = node_.agent.CreateSlice(spec);
+  if (absl::IsResourceExhausted(slice.status())) node_.line.Join(spec, slice.status());
+  // A slice with this id, or one that this replaces, is about to lose its last process.
+  attempt.hopeful |=
+      absl::IsAlreadyExists(slice.status()) || absl::IsFailedPrecondition(slice.status());
+  if (!slice.ok()) return slice;
+  spdlog::info("made slice {} of {} for {}", spec.id(), FormatSize(spec.bytes()),
+               Quote(spec.name()));
+  reconcile_();  // The program should find the annotated size when it starts.
+  return slice;
+}
+
+absl::Status Preparer::WriteSpecs(const Start& start, const v1::Status& status,
+                                  const v1::Slice& slice) const {
+  ASSIGN_OR_RETURN(const ContainerEdits edits, PlanContainerEdits(paths_, shims_, status, slice));
+  for (const std::string& user : start.users) RETURN_IF_ERROR(node_.specs.Write(user, edits));
+  return absl::OkStatus();
 }
 
 }  // namespace gpuslice::plugin

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "plugin/container_edits.h"
 #include "plugin/identity.h"
 #include "plugin/node.h"
@@ -11,30 +11,41 @@
 
 namespace gpuslice::plugin {
 
-// Does the work of PreStartContainer: makes the container's slice and writes its CDI spec. It
-// keeps no state, so a repeated call finds the same slice. Thread-safe.
+// Does the work of PreStartContainer: makes the container's slice, or puts it in line, and writes
+// its CDI spec. It keeps no state, so a repeated call finds the same slice. Thread-safe.
 class Preparer {
  public:
-  // `reconcile` returns after a pass of the Reconciler. `sleep` paces the wait for ending slices.
-  Preparer(Node node, HostPaths paths, const ShimStore& shims, std::function<void()> reconcile,
-           std::function<void(absl::Duration)> sleep);
+  // `reconcile` returns after a pass of the Reconciler.
+  Preparer(Node node, HostPaths paths, const ShimStore& shims, std::function<void()> reconcile);
 
-  // An error keeps the container from starting, and the kubelet tries again.
-  absl::Status Prepare(const Tokens& tokens) const;
+  // While the container can only wait, calls `pause`, which lets a moment pass and returns whether
+  // the caller can wait any longer. An error keeps the container from starting, and the kubelet
+  // tries again.
+  absl::Status Prepare(const Tokens& tokens, const std::function<bool()>& pause) const;
 
  private:
+  // What one try learns besides its error.
+  struct Attempt {
+    std::vector<std::string> in_line;  // Slice ids.
+    bool hopeful = false;              // The obstacle is of a kind that soon goes.
+    std::vector<Event> warnings;       // Worth recording if this is the last try.
+  };
+
+  absl::Status Try(const Tokens& tokens, Attempt& attempt) const;
   absl::Status PreparePod(const std::string& uid, const std::vector<Grant>& grants,
-                          const Tokens& tokens) const;
+                          const Tokens& tokens, Attempt& attempt) const;
   absl::StatusOr<Pod> DescribePod(const std::string& uid, const std::vector<Grant>& grants,
                                   bool has_slice) const;
-  absl::Status PrepareSlice(const Pod& pod, const Start& start, const v1::Status& status) const;
-  absl::StatusOr<v1::Slice> MakeSlice(const Pod& pod, const Start& start) const;
+  absl::Status PrepareSlice(const Pod& pod, const Start& start, const v1::Status& status,
+                            Attempt& attempt) const;
+  absl::StatusOr<v1::Slice> MakeSlice(const Pod& pod, const Start& start, Attempt& attempt) const;
+  absl::Status WriteSpecs(const Start& start, const v1::Status& status,
+                          const v1::Slice& slice) const;
 
   const Node node_;
   const HostPaths paths_;
   const ShimStore& shims_;
   const std::function<void()> reconcile_;
-  const std::function<void(absl::Duration)> sleep_;
 };
 
 }  // namespace gpuslice::plugin

@@ -6,6 +6,7 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "plugin/identity.h"
 #include "plugin/supply.h"
 
 namespace gpuslice::plugin {
@@ -18,33 +19,42 @@ constexpr absl::Duration kResendInterval = absl::Seconds(30);
 
 }  // namespace
 
-Reconciler::Reconciler(Node node, OfferBoard& offers, fs::path state_file, double max_factor)
+Reconciler::Reconciler(Node node, OfferBoard& offers, fs::path state_file, double max_factor,
+                       std::function<Pressure()> pressure)
     : node_(std::move(node)),
       offers_(offers),
       state_file_(std::move(state_file)),
-      resizer_(node_, max_factor) {
+      pressure_(std::move(pressure)),
+      usher_(node_),
+      resizer_(node_, max_factor),
+      grants_(node_.kubelet.Grants().value_or(std::vector<Grant>{})) {
   if (absl::StatusOr<SavedState> saved = LoadState(state_file_); saved.ok()) {
     state_ = on_disk_ = *std::move(saved);
   } else {
     spdlog::warn("{}; starting without it", Message(saved.status()));
   }
-  offers_.Publish(PlanOffer(state_.supply, node_.kubelet.Grants().value_or(std::vector<Grant>{})));
+  offers_.Publish(PlanOffer(state_.supply, grants_));
 }
 
 absl::Status Reconciler::Pass(absl::Time now) {
-  // The checkpoint is read last. A grant is in it before its slice and spec are made, so one that
-  // is missing has ended, and is not just too new.
-  ASSIGN_OR_RETURN(v1::Status status, node_.agent.GetStatus());
+  // A grant is made before its slice, and that before its spec. They are read in the other order,
+  // so whatever is missing has ended, and is not just too new.
   const std::vector<std::string> specs = node_.specs.List();
+  const bool was_out_of_touch = std::exchange(out_of_touch_, true);
+  ASSIGN_OR_RETURN(v1::Status status, node_.agent.GetStatus());
+  out_of_touch_ = false;
   const absl::StatusOr<std::vector<Grant>> grants = node_.kubelet.Grants();
 
+  if (was_out_of_touch) RelayMissedEvents(node_, state_.traces, status);
+  state_.traces = ReadTraces(status);
   absl::Status result = grants.status();
   if (grants.ok()) {
+    grants_ = *grants;
     result.Update(ReleaseEnded(*grants, status, specs));
+    result.Update(usher_.Serve(now, *grants, status));
     resizer_.Apply(now, *grants, status, state_.applied);
   }
-  state_.supply = CountSupply(status);
-  offers_.Publish(PlanOffer(state_.supply, grants.value_or(std::vector<Grant>{})));
+  PublishOffer(status);
   if (state_ != on_disk_) {
     const absl::Status saved = SaveState(state_file_, state_);
     if (saved.ok()) on_disk_ = state_;
@@ -59,15 +69,31 @@ absl::Status Reconciler::ReleaseEnded(const std::vector<Grant>& grants, const v1
   std::set<std::string> held;
   for (const Grant& grant : grants) held.insert(grant.id);
   for (const std::string& id : specs) {
-    if (!held.contains(id)) node_.specs.Remove(id);
+    // After a reboot a grant has no slice, and a kubelet may skip the call that would make one.
+    const auto grant = std::ranges::find(grants, id, &Grant::id);
+    if (grant == grants.end() || !HasSlice(status, grants, grant->pod_uid, grant->tokens)) {
+      node_.specs.Remove(id);
+    }
   }
   for (const v1::Slice& slice : status.slices()) {
     const std::string& id = slice.spec().id();
     if (!IsGrantId(id) || slice.ending() || held.contains(id)) continue;
     RETURN_IF_ERROR(node_.agent.ReleaseSlice(id));
-    spdlog::info("released slice {} of {}", id, slice.spec().name());
+    spdlog::info("released slice {} of {}", id, Quote(slice.spec().name()));
   }
   return absl::OkStatus();
+}
+
+void Reconciler::PublishOffer(const v1::Status& status) {
+  // An agent that has yet to load the driver may know no GPUs. Their tokens stay listed.
+  state_.supply = status.gpus().empty() ? Supply{state_.supply.total, 0} : CountSupply(status);
+  Pressure pressure = pressure_ ? pressure_() : Pressure{};
+  // A victim may have just got its slice. Its tokens return, and displace no free ones.
+  for (const Grant& grant : grants_) {
+    if (FindSlice(status, grant.id) == nullptr || pressure.leaving.erase(grant.id) == 0) continue;
+    if (pressure.most != Pressure::kNone) pressure.most += static_cast<int>(grant.tokens.size());
+  }
+  offers_.Publish(PlanOffer(state_.supply, grants_, pressure));
 }
 
 absl::Status Reconciler::RefreshCheckpoint(absl::Time now) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -8,6 +9,7 @@
 #include "plugin/offer.h"
 #include "plugin/resizer.h"
 #include "plugin/saved_state.h"
+#include "plugin/usher.h"
 
 namespace gpuslice::plugin {
 
@@ -18,8 +20,9 @@ namespace gpuslice::plugin {
 // kubelet write that file again. Not thread-safe.
 class Reconciler {
  public:
-  // Publishes the saved offer at once, without the agent.
-  Reconciler(Node node, OfferBoard& offers, fs::path state_file, double max_factor);
+  // Publishes the saved offer at once, without the agent. `pressure` is the Evictor's, if any.
+  Reconciler(Node node, OfferBoard& offers, fs::path state_file, double max_factor,
+             std::function<Pressure()> pressure = nullptr);
 
   // Does as much as it can, and returns the first thing that went wrong.
   absl::Status Pass(absl::Time now);
@@ -27,12 +30,17 @@ class Reconciler {
  private:
   absl::Status ReleaseEnded(const std::vector<Grant>& grants, const v1::Status& status,
                             const std::vector<std::string>& specs) const;
+  void PublishOffer(const v1::Status& status);
   absl::Status RefreshCheckpoint(absl::Time now);
 
   const Node node_;
   OfferBoard& offers_;
   const fs::path state_file_;
+  const std::function<Pressure()> pressure_;
+  Usher usher_;
   Resizer resizer_;
+  std::vector<Grant> grants_;  // As last read.
+  bool out_of_touch_ = true;   // With the agent, whose events may have gone unheard.
   SavedState state_;
   SavedState on_disk_;
   std::vector<ListedPod> listed_;

@@ -55,14 +55,12 @@ void Resizer::Apply(absl::Time now, const std::vector<Grant>& grants, v1::Status
 AppliedSizes Resizer::ReadWanted(const Pod& pod, const v1::Slice& slice,
                                  AppliedSizes applied) const {
   const std::string& container = slice.spec().tenant().container();
-  auto warn = [&](const std::string& about, const std::string& message) {
-    node_.events.Record(Event::Warning(pod, about, "InvalidAnnotation", message));
-  };
-  for (const std::string& problem : FindMisspeltAnnotations(pod, node_.domain)) warn("", problem);
+  ReportMisspeltAnnotations(pod, node_.domain, node_.events);
   const Sizes sizes = ReadSizes(pod, container, node_.domain, slice.spec().bytes(), max_factor_);
   for (const absl::Status& status : {sizes.target.status(), sizes.ceiling.status(),
                                      ReadShape(pod, container, node_.domain).status()}) {
-    if (!status.ok()) warn(container, Message(status));
+    if (status.ok()) continue;
+    node_.events.Record(Event::Warning(pod, container, "InvalidAnnotation", Message(status)));
   }
   return {sizes.target.value_or(applied.target), sizes.ceiling.value_or(applied.ceiling)};
 }

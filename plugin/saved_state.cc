@@ -8,6 +8,7 @@ namespace gpuslice::plugin {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Supply, total, sellable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AppliedSizes, target, ceiling)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traces, kills, faults)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedState, supply, applied)
 
 namespace {
@@ -28,6 +29,7 @@ absl::StatusOr<SavedState> LoadState(const fs::path& file) {
     const auto json = nlohmann::json::parse(*text);
     if (json.at("version") != kVersion) return refuse("is from another version of gpuslice");
     auto state = json.get<SavedState>();
+    state.traces = json.value("traces", Traces{});
     const auto [total, sellable] = state.supply;
     if (sellable < 0 || sellable > total || total > kMostTokens) return refuse("is damaged");
     return state;
@@ -39,7 +41,9 @@ absl::StatusOr<SavedState> LoadState(const fs::path& file) {
 absl::Status SaveState(const fs::path& file, const SavedState& state) {
   nlohmann::json json = state;
   json["version"] = kVersion;
-  return ReplaceFile(file, json.dump(), 0600);
+  json["traces"] = state.traces;
+  return ReplaceFile(file, json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+                     0600);
 }
 
 }  // namespace gpuslice::plugin

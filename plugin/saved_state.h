@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "common/bytes.h"
 #include "common/files.h"
+#include "plugin/event_relay.h"
 #include "plugin/supply.h"
 
 namespace gpuslice::plugin {
@@ -23,6 +24,7 @@ struct AppliedSizes {
 struct SavedState {
   Supply supply;
   std::map<std::string, AppliedSizes> applied;  // By slice id.
+  Traces traces;                                // Of the events that have been relayed.
 
   bool operator==(const SavedState&) const = default;
 };

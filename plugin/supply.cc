@@ -20,47 +20,73 @@ int CountSold(const std::vector<Grant>& grants) {
   return static_cast<int>(sold.size());
 }
 
+// Leaves out those that another pod holds too.
+Tokens LeavingTokens(const std::vector<Grant>& grants, const Pressure& pressure) {
+  Tokens tokens;
+  std::set<std::string> pods;
+  for (const Grant& grant : grants) {
+    if (!pressure.leaving.contains(grant.id)) continue;
+    tokens.insert(grant.tokens.begin(), grant.tokens.end());
+    pods.insert(grant.pod_uid);
+  }
+  for (const Grant& grant : grants) {
+    if (pods.contains(grant.pod_uid)) continue;
+    for (const std::string& token : grant.tokens) tokens.erase(token);
+  }
+  return tokens;
+}
+
 }  // namespace
 
 Supply CountSupply(const v1::Status& status) {
-  std::map<std::string, Bytes> grown, foreign;  // By GPU.
+  std::map<std::string, Bytes> grown, foreign, requested;  // By GPU.
   for (const v1::Slice& slice : status.slices()) {
     const Bytes growth = std::max<Bytes>(slice.bytes() - slice.spec().bytes(), 0);
     for (const v1::Share& share : slice.shares()) {
       grown[share.gpu_uuid()] += growth / slice.shares_size();
       if (!IsGrantId(slice.spec().id())) {
         foreign[share.gpu_uuid()] += (slice.bytes() - growth) / slice.shares_size();
+      } else if (!slice.ending()) {
+        requested[share.gpu_uuid()] += slice.spec().bytes() / slice.shares_size();
       }
     }
   }
   Supply supply;
   for (const v1::Gpu& gpu : status.gpus()) {
     supply.total += WholeGib(gpu.capacity_bytes() - gpu.growth_reserve_bytes());
-    supply.sellable += WholeGib(gpu.capacity_bytes() - foreign[gpu.uuid()] -
-                                std::max(gpu.growth_reserve_bytes(), grown[gpu.uuid()]));
+    const Bytes sellable = gpu.capacity_bytes() - foreign[gpu.uuid()] -
+                           std::max(gpu.growth_reserve_bytes(), grown[gpu.uuid()]);
+    // The pods on an unhealthy GPU keep their tokens, which mustn't come out of the other GPUs'.
+    supply.sellable +=
+        WholeGib(gpu.fault().empty() ? sellable : std::min(sellable, requested[gpu.uuid()]));
   }
+  if (status.drain() != v1::DRAIN_OFF) supply.sellable = 0;
   return supply;
 }
 
-Offer PlanOffer(Supply supply, const std::vector<Grant>& grants) {
+Offer PlanOffer(Supply supply, const std::vector<Grant>& grants, const Pressure& pressure) {
   Offer offer;
   for (const Grant& grant : grants) {
     for (const std::string& token : grant.tokens) offer[token] = true;
   }
-  int free = supply.sellable - static_cast<int>(offer.size());
+  const Tokens leaving = LeavingTokens(grants, pressure);
+  int free =
+      std::min(supply.sellable, pressure.most) - static_cast<int>(offer.size() - leaving.size());
   for (int i = 0; i < supply.total; ++i) {
     if (offer.emplace(absl::StrCat("gib-", i), free > 0).second) --free;
   }
+  for (const std::string& token : leaving) offer[token] = free-- > 0;
   return offer;
 }
 
 absl::Status CheckGrowth(const v1::Status& status, const std::vector<Grant>& grants,
                          const v1::Slice& slice, Bytes size) {
   v1::Status after = status;
+  after.clear_drain();
+  const int sellable = CountSupply(after).sellable;
   for (v1::Slice& other : *after.mutable_slices()) {
     if (other.spec().id() == slice.spec().id()) other.set_bytes(size);
   }
-  const int sellable = CountSupply(status).sellable;
   const int needed = sellable - CountSupply(after).sellable;
   const int unsold = std::max(sellable - CountSold(grants), 0);
   if (needed <= unsold) return absl::OkStatus();

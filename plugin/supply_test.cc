@@ -1,5 +1,6 @@
 #include "plugin/supply.h"
 
+#include "plugin/endpoint.h"
 #include "plugin/fakes.h"
 
 namespace gpuslice::plugin {
@@ -80,6 +81,36 @@ TEST_F(SupplyTest, GrowthMayNotTakeWhatPodsHoldTokensFor) {
   EXPECT_FALSE(CheckGrowth(status_, grants, slice, 11_GiB).ok());
 }
 
+TEST_F(SupplyTest, AnUnhealthyGpuCostsOnlyItsOwnFreeMemory) {
+  AddGpus(2, 20_GiB);
+  v1::Slice& slice = AddSlice(8_GiB, 8_GiB);
+  status_.mutable_gpus(0)->set_fault("XID 48");
+  EXPECT_EQ(CountSupply(status_), (Supply{40, 28}));
+  const Offer offer = PlanOffer(CountSupply(status_), {{.tokens = TokenRange(32, 8)}});
+  EXPECT_EQ(Withdrawn(offer), TokenRange(20, 12));
+  slice.set_ending(true);
+  EXPECT_EQ(CountSupply(status_), (Supply{40, 20}));
+  status_.mutable_gpus(0)->clear_fault();
+  EXPECT_EQ(CountSupply(status_), (Supply{40, 40}));
+}
+
+TEST_F(SupplyTest, ADrainSellsNothingAndStillProtectsWhatIsSold) {
+  AddGpus(1, 20_GiB);
+  const v1::Slice& slice = AddSlice(8_GiB, 8_GiB);
+  status_.set_drain(v1::DRAIN_WAITING);
+  EXPECT_EQ(CountSupply(status_), (Supply{20, 0}));
+  EXPECT_FALSE(CheckGrowth(status_, {{.tokens = TokenRange(0, 18)}}, slice, 11_GiB).ok());
+}
+
+TEST(PlanOffer, PressureTakesALeavingPodsTokensFirstUnlessAnotherHasThem) {
+  std::vector<Grant> grants = {{"runs", "a", "main", TokenRange(0, 4)},
+                               {"waits", "b", "main", TokenRange(4, 3)}};
+  EXPECT_EQ(Withdrawn(PlanOffer({10, 10}, grants, {7, {"waits"}})), TokenRange(4, 3));
+  EXPECT_EQ(Withdrawn(PlanOffer({10, 10}, grants, {0, {"waits"}})), TokenRange(4, 6));
+  grants.push_back({"duplicate", "c", "main", TokenRange(4, 1)});
+  EXPECT_EQ(Withdrawn(PlanOffer({10, 10}, grants, {0, {"waits"}})), TokenRange(5, 5));
+}
+
 TEST(PlanOffer, WithdrawsOnlyFreeTokens) {
   const std::vector<Grant> grants = {{.tokens = TokenRange(7, 3)}};
   EXPECT_EQ(Withdrawn(PlanOffer({10, 10}, grants)), Tokens());
@@ -95,12 +126,23 @@ TEST(PlanOffer, KeepsTokensInUseWhenTheSupplyFalls) {
 
 TEST_F(SupplyTest, TheListForTheLargestNodeIsSmall) {
   AddGpus(8, 141_GiB);
-  size_t bytes = 0;
-  for (const auto& [token, healthy] : PlanOffer(CountSupply(status_), {})) {
-    bytes += token.size() + 15;  // The most that an entry adds on the wire.
+  status_.set_drain(v1::DRAIN_DONE);  // "Unhealthy" is the longer word.
+  const v1beta1::ListAndWatchResponse list = ToDeviceList(PlanOffer(CountSupply(status_), {}));
+  EXPECT_EQ(list.devices_size(), 8 * 141);
+  EXPECT_EQ(list.devices(0).health(), "Unhealthy");
+  EXPECT_LT(list.ByteSizeLong(), 32_KiB);
+}
+
+TEST(Metrics, ShowTheStateAndTheCallsDurations) {
+  Metrics metrics;
+  metrics.Observe(Metrics::Operation::kPreStart, absl::Milliseconds(250));
+  const std::string text = metrics.Render({true, 2, 3, {150, 8}});
+  for (const char* line : {"registered 1", "waiting_pods 2", "evictions_total 3",
+                           R"(tokens{state="offered"} 150)", R"(tokens{state="withdrawn"} 8)",
+                           R"(operation_duration_seconds_sum{operation="prestart"} 0.25)",
+                           R"(operation_duration_seconds_count{operation="allocate"} 0)"}) {
+    EXPECT_THAT(text, testing::HasSubstr(absl::StrCat("\ngpuslice_plugin_", line, "\n")));
   }
-  EXPECT_GT(bytes, 8 * 141);
-  EXPECT_LT(bytes, 32_KiB);
 }
 
 }  // namespace

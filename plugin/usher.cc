@@ -1,0 +1,110 @@
+#include "plugin/usher.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "plugin/annotations.h"
+
+namespace gpuslice::plugin {
+namespace {
+
+// Keeps the places in the agent's line, and covers what its status doesn't show.
+constexpr absl::Duration kRoundInterval = absl::Seconds(5);
+// The memory of a pod that has just ended takes about this long to come free.
+constexpr absl::Duration kWorthTelling = absl::Seconds(2);
+constexpr absl::Duration kEventInterval = absl::Minutes(10);
+
+// Changes whenever the agent's answer to a waiter might.
+std::string Summarize(const v1::Status& status) {
+  std::string summary = absl::StrCat(status.drain());
+  for (const v1::Gpu& gpu : status.gpus()) {
+    absl::StrAppend(&summary, " ", gpu.reserved_bytes(), gpu.fault());
+  }
+  for (const v1::Slice& slice : status.slices()) absl::StrAppend(&summary, slice.spec().id());
+  for (const v1::WaitingSlice& slice : status.waiting()) summary += " " + slice.spec().id();
+  return summary;
+}
+
+}  // namespace
+
+absl::Status Usher::Serve(absl::Time now, const std::vector<Grant>& grants, v1::Status& status) {
+  Adopt(status);
+  const std::string summary = Summarize(status);
+  const bool due = summary != asked_about_ || now >= next_round_;
+  for (const Waiter& waiter : node_.line.Waiters()) {
+    const std::string& id = waiter.spec.id();
+    const Pod pod = node_.PodOf(waiter.spec);
+    const bool granted = std::ranges::find(grants, id, &Grant::id) != grants.end();
+    if (pod.ending || (!granted && waiter.since <= now)) {
+      RETURN_IF_ERROR(Dismiss(id, status));
+    } else if (due) {
+      RETURN_IF_ERROR(Ask(pod, waiter.spec, status));
+    }
+  }
+  if (due) {
+    asked_about_ = summary;
+    next_round_ = now + kRoundInterval;
+  }
+  Explain(now);
+  return absl::OkStatus();
+}
+
+// A restarted plugin finds its line in the agent's.
+void Usher::Adopt(const v1::Status& status) const {
+  for (const v1::WaitingSlice& slice : status.waiting()) {
+    v1::SliceSpec spec = slice.spec();
+    if (!IsGrantId(spec.id()) || node_.line.RefusalOf(spec.id())) continue;
+    spec.set_wait(true);
+    node_.line.Join(spec, absl::ResourceExhaustedError("the slice doesn't fit now"),
+                    absl::Seconds(slice.seconds()));
+  }
+}
+
+absl::Status Usher::Ask(const Pod& pod, v1::SliceSpec spec, v1::Status& status) const {
+  // The pod's owner may have annotated it so that it fits.
+  if (const auto shape = ReadShape(pod, spec.tenant().container(), node_.domain);
+      shape.ok() && !pod.containers.empty()) {
+    shape->ApplyTo(spec);
+  }
+  const absl::StatusOr<v1::Slice> slice = node_.agent.CreateSlice(spec);
+  if (absl::IsUnavailable(slice.status())) return slice.status();
+  if (absl::IsResourceExhausted(slice.status())) {
+    node_.line.Join(spec, slice.status());
+    return absl::OkStatus();
+  }
+  // Waiting won't mend any other error. The kubelet's next call meets it, and reports it.
+  if (!slice.ok()) return Dismiss(spec.id(), status);
+  spdlog::info("made slice {} of {} for {}, which was waiting", spec.id(), FormatSize(spec.bytes()),
+               Quote(spec.name()));
+  if (FindSlice(status, spec.id()) == nullptr) *status.add_slices() = *slice;
+  node_.line.Leave(spec.id());
+  return absl::OkStatus();
+}
+
+absl::Status Usher::Dismiss(const std::string& id, const v1::Status& status) const {
+  if (FindSlice(status, id) == nullptr) RETURN_IF_ERROR(node_.agent.ReleaseSlice(id));
+  node_.line.Leave(id);
+  return absl::OkStatus();
+}
+
+void Usher::Explain(absl::Time now) {
+  std::map<std::string, absl::Time> next_event;
+  for (const auto& [spec, refusal, since] : node_.line.Waiters()) {
+    const size_t ahead = next_event.size();
+    absl::Time& next = next_event[spec.id()];
+    next = next_event_.try_emplace(spec.id(), since + kWorthTelling).first->second;
+    if (now < next) continue;
+    next = now + kEventInterval;
+    node_.events.Record(Event::Warning(
+        node_.PodOf(spec), spec.tenant().container(), "WaitingForMemory",
+        absl::StrCat("number ", ahead + 1, " in the node's line: ", Message(refusal))));
+  }
+  next_event_ = std::move(next_event);
+}
+
+}  // namespace gpuslice::plugin
