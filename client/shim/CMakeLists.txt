@@ -40,8 +40,9 @@ function(gpuslice_stand_in target name real header prefix hooks exports)
   gpuslice_pod_library(${target} ${CMAKE_CURRENT_SOURCE_DIR}/${exports})
 endfunction()
 
-add_library(shim_support STATIC range_set.cc slice_dir.cc)
+add_library(shim_support STATIC block.cc range_set.cc slice_dir.cc)
 target_link_libraries(shim_support PUBLIC gpu wire)
+gpuslice_test(block_test SOURCES block_test.cc LIBRARIES shim_support)
 gpuslice_test(range_set_test SOURCES range_set_test.cc LIBRARIES shim_support)
 
 add_library(shim_cuda SHARED

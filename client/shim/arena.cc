@@ -1,29 +1,32 @@
 #include "client/shim/arena.h"
 
 namespace gpuslice::shim {
-namespace {
 
-constexpr Bytes kAlignment = 512;
-constexpr Bytes kLargestSmall = kPage / 2;
+Block* Arena::BlockAt(CUdeviceptr address) {
+  const auto at = Covering(blocks_, address, [](const Block& block) { return block.range().size; });
+  return at == blocks_.end() ? nullptr : &at->second;
+}
 
-Bytes SizeOf(const Allocation& allocation) { return allocation.size; }
+Allocation* Arena::AllocationAt(CUdeviceptr address) {
+  Block* block = BlockAt(address);
+  return block == nullptr ? nullptr : block->Find(address);
+}
 
-}  // namespace
-
-CUdeviceptr Arena::TakeBlock(Bytes size) {
+Block* Arena::TakeBlock(Bytes size) {
   const auto at = cache_.find(size);
-  if (at == cache_.end() || at->second.empty()) return 0;
-  const CUdeviceptr address = at->second.back();
+  if (at == cache_.end() || at->second.empty()) return nullptr;
+  Block* block = at->second.back();
   at->second.pop_back();
   cached_ -= size;
   in_use_ += size;
-  return address;
+  return block;
 }
 
-void Arena::PutBlock(Range block) {
-  cache_[block.size].push_back(block.start);
-  cached_ += block.size;
-  in_use_ -= block.size;
+void Arena::PutBlock(Block& block) {
+  const Bytes size = block.range().size;
+  cache_[size].push_back(&block);
+  cached_ += size;
+  in_use_ -= size;
 }
 
 void Arena::Publish() {
@@ -34,17 +37,20 @@ void Arena::Publish() {
 
 CUdeviceptr Arena::Place(Bytes size, CUcontext context) {
   const Bytes aligned = RoundUp(size, kAlignment);
+  const bool small = size <= kLargestSmall;
+  Block* block = nullptr;
   CUdeviceptr address = 0;
-  if (size > kLargestSmall) {
-    address = TakeBlock(RoundUp(size, kPage));
-  } else if (const std::optional<Range> fit = small_free_.BestFit(aligned)) {
+  if (const std::optional<Range> fit = small ? small_free_.BestFit(aligned) : std::nullopt) {
     address = fit->start;
+    block = BlockAt(address);
     small_free_.Remove({address, aligned});
-  } else if ((address = TakeBlock(kPage)) != 0) {
-    small_free_.Add({address + aligned, kPage - aligned});
+  } else {
+    block = TakeBlock(RoundUp(size, kPage));
+    if (block == nullptr) return 0;
+    address = block->range().start;
+    if (small) small_free_.Add({address + aligned, kPage - aligned});
   }
-  if (address == 0) return 0;
-  live_.emplace(address, Allocation{address, size, context, NewBufferId(), 0, gpu_});
+  block->Add({address, size, context, NewBufferId(), 0, gpu_});
   Publish();
   return address;
 }
@@ -62,42 +68,45 @@ CUresult Arena::Allocate(Bytes size, CUcontext context, uint32_t flags, CUdevice
   block.start = start;
   const std::lock_guard lock(mutex_);
   in_use_ += block.size;
-  PutBlock(block);
+  PutBlock(blocks_.try_emplace(start, block).first->second);
   address = Place(size, context);
   return CUDA_SUCCESS;
 }
 
 std::optional<Allocation> Arena::Find(CUdeviceptr address) {
   const std::lock_guard lock(mutex_);
-  const auto at = Covering(live_, address, SizeOf);
-  if (at == live_.end()) return std::nullopt;
-  return at->second;
+  const Allocation* found = AllocationAt(address);
+  if (found == nullptr) return std::nullopt;
+  return *found;
 }
 
 uint64_t Arena::IpcToken(CUdeviceptr address) {
   const std::lock_guard lock(mutex_);
-  const auto at = live_.find(address);
-  if (at == live_.end()) return 0;
-  if (at->second.ipc_token == 0) at->second.ipc_token = RandomToken();
-  return at->second.ipc_token;
+  Allocation* found = AllocationAt(address);
+  if (found == nullptr || found->address != address) return 0;
+  if (found->ipc_token == 0) found->ipc_token = RandomToken();
+  return found->ipc_token;
 }
 
 bool Arena::Free(CUdeviceptr address) {
   std::unique_lock lock(mutex_);
-  const auto node = live_.extract(address);
-  if (!node) return false;
-  const Allocation& allocation = node.mapped();
+  Block* block = BlockAt(address);
+  Allocation* found = block == nullptr ? nullptr : block->Find(address);
+  if (found == nullptr || found->address != address) return false;
+  const Allocation allocation = *found;
+  block->Remove(*found);
+  // Its addresses aren't free until below, so meanwhile the block stays out of the cache.
   if (allocation.ipc_token != 0) {
     lock.unlock();
     connection_.Tell({.head = {.op = wire::Op::kUnexport, .token = allocation.ipc_token}});
     lock.lock();
   }
   if (allocation.size > kLargestSmall) {
-    PutBlock({address, RoundUp(allocation.size, kPage)});
+    PutBlock(*block);
   } else if (const Range free = small_free_.Add({address, RoundUp(allocation.size, kAlignment)});
              free.size == kPage) {
     small_free_.Remove(free);
-    PutBlock(free);
+    PutBlock(*block);
   }
   Publish();
   return true;
@@ -107,8 +116,10 @@ void Arena::FreeAllOf(CUcontext context) {
   std::vector<CUdeviceptr> addresses;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [address, allocation] : live_) {
-      if (allocation.context == context) addresses.push_back(address);
+    for (const auto& [start, block] : blocks_) {
+      for (const Allocation& each : block.slots()) {
+        if (each.size > 0 && each.context == context) addresses.push_back(each.address);
+      }
     }
   }
   for (CUdeviceptr address : addresses) Free(address);
@@ -120,9 +131,9 @@ void Arena::Flush() {
   Bytes flushed = 0;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [size, addresses] : std::exchange(cache_, {})) {
-      for (CUdeviceptr address : addresses) blocks.push_back({address, size});
-      flushed += size * std::ssize(addresses);
+    for (const auto& [size, cached] : std::exchange(cache_, {})) {
+      for (const Block* block : cached) blocks_.erase(blocks.emplace_back(block->range()).start);
+      flushed += size * std::ssize(cached);
     }
   }
   if (blocks.empty()) return;

@@ -6,7 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/shim/allocation.h"
+#include "client/shim/block.h"
+#include "client/shim/brief_mutex.h"
 #include "client/shim/heap.h"
 
 namespace gpuslice::shim {
@@ -42,18 +43,20 @@ class Arena {
  private:
   // These need `mutex_`.
   CUdeviceptr Place(Bytes size, CUcontext context);
-  CUdeviceptr TakeBlock(Bytes size);
-  void PutBlock(Range block);
+  Block* BlockAt(CUdeviceptr address);
+  Allocation* AllocationAt(CUdeviceptr address);
+  Block* TakeBlock(Bytes size);
+  void PutBlock(Block& block);
   void Publish();
 
   Connection& connection_;
   const size_t gpu_;
   Heap heap_;
 
-  std::mutex mutex_;
-  std::map<CUdeviceptr, Allocation> live_;
-  RangeSet small_free_{kPage};  // In the pages that have small allocations.
-  std::unordered_map<Bytes, std::vector<CUdeviceptr>> cache_;
+  BriefMutex mutex_;
+  std::map<CUdeviceptr, Block> blocks_;  // Cached ones too, so the warm path never changes it.
+  RangeSet small_free_{kPage};           // In the pages that have small allocations.
+  std::unordered_map<Bytes, std::vector<Block*>> cache_;
   Bytes cached_ = 0;
   Bytes in_use_ = 0;  // In blocks that aren't cached.
 };

@@ -11,7 +11,7 @@ constexpr Bytes kPitchAlignment = 512;
 // make, such as a green one, has none: the shim wouldn't see it end.
 Arena* CurrentArena(Runtime& rt, CUcontext& context, size_t& gpu) {
   if (rt.driver.cuCtxGetCurrent(&context) != CUDA_SUCCESS) return nullptr;
-  const std::optional<size_t> found = rt.contexts.Get(context);
+  const std::optional<size_t> found = rt.GpuOf(context);
   if (!found) return nullptr;
   gpu = *found;
   return rt.gpus[gpu].arena.get();

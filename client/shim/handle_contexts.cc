@@ -43,9 +43,8 @@ CUresult RetainPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRetain) real, CU
   const std::optional<size_t> gpu = rt.GpuOf(device);
   if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
   const std::lock_guard lock(rt.context_mutex);
-  CUcontext& primary = rt.gpus[*gpu].primary;
-  if (primary != nullptr && PrimaryHasEnded(rt, device))
-    rt.EndContext(std::exchange(primary, nullptr));
+  std::atomic<CUcontext>& primary = rt.gpus[*gpu].primary;
+  if (primary != nullptr && PrimaryHasEnded(rt, device)) rt.EndContext(primary.exchange(nullptr));
   if (primary != nullptr || context == nullptr) return real(context, device);
   const CUresult result = rt.lender.LendByGuess(
       *gpu, kContextGuess, [&] { return real(context, device); },
@@ -59,7 +58,7 @@ CUresult EndPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRelease) real, CUde
   const CUresult result = real(device);
   if (const std::optional<size_t> gpu = rt.GpuOf(device);
       gpu && result == CUDA_SUCCESS && PrimaryHasEnded(rt, device)) {
-    rt.EndContext(std::exchange(rt.gpus[*gpu].primary, nullptr));
+    rt.EndContext(rt.gpus[*gpu].primary.exchange(nullptr));
   }
   return result;
 }
@@ -96,7 +95,7 @@ CUresult SetLimit(Runtime& rt, decltype(&cuCtxSetLimit) real, CUlimit limit, siz
 CUresult EnablePeer(Runtime& rt, decltype(&cuCtxEnablePeerAccess) real, CUcontext peer,
                     unsigned flags) {
   CUresult result = RetryIfFull(rt, real, peer, flags);
-  const std::optional<size_t> owner = rt.contexts.Get(peer);
+  const std::optional<size_t> owner = rt.GpuOf(peer);
   const std::optional<size_t> reader = rt.CurrentGpu();
   if (result != CUDA_SUCCESS || !owner || !reader) return result;
   result = rt.peers.Add({CurrentContext(rt), peer, *reader, *owner});

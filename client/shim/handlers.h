@@ -171,11 +171,16 @@ CUresult FreesUnknown(Runtime& rt, Real real, Object object) {
 
 // The headroom serves these calls until one needs more, as a kernel with a large stack does.
 template <typename Real, typename... Arguments>
+CUresult RetryWithLoan(Runtime& rt, Real real, Arguments... arguments) {
+  return LendHere(rt, 256_MiB, [&] { return real(arguments...); });
+}
+
+template <typename Real, typename... Arguments>
 CUresult RetryIfFull(Runtime& rt, Real real, Arguments... arguments) {
   const CUresult result = real(arguments...);
   if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
     return result;
-  return LendHere(rt, 256_MiB, [&] { return real(arguments...); });
+  return RetryWithLoan(rt, real, arguments...);
 }
 
 // handle_graphs.cc

@@ -100,13 +100,17 @@
   X(cuKernelGetFunction,              2,  RetryIfFull) \
   X(cuKernelGetAttribute,             4,  RetryIfFull) \
   X(cuModuleGetFunction,              3,  RetryIfFull) \
-  X(cuModuleGetGlobal_v2,             4,  RetryIfFull) \
-  X(cuLaunchKernel,                   11, RetryIfFull) \
-  X(cuLaunchKernel_ptsz,              11, RetryIfFull) \
-  X(cuLaunchKernelEx,                 4,  RetryIfFull) \
-  X(cuLaunchKernelEx_ptsz,            4,  RetryIfFull) \
-  X(cuLaunchCooperativeKernel,        10, RetryIfFull) \
-  X(cuLaunchCooperativeKernel_ptsz,   10, RetryIfFull)
+  X(cuModuleGetGlobal_v2,             4,  RetryIfFull)
+
+// Launches may do the same. They go straight to the driver, and to their handler only if it says
+// that it is out of memory.
+#define GPUSLICE_LAUNCH_HOOKS(X) \
+  X(cuLaunchKernel,                   11, RetryWithLoan) \
+  X(cuLaunchKernel_ptsz,              11, RetryWithLoan) \
+  X(cuLaunchKernelEx,                 4,  RetryWithLoan) \
+  X(cuLaunchKernelEx_ptsz,            4,  RetryWithLoan) \
+  X(cuLaunchCooperativeKernel,        10, RetryWithLoan) \
+  X(cuLaunchCooperativeKernel_ptsz,   10, RetryWithLoan)
 
 // Hooks that work before CUDA is initialised. Their handlers get no runtime.
 #define GPUSLICE_EARLY_HOOKS(X) \
@@ -114,3 +118,5 @@
   X(cuGetProcAddress,                 4,  GetProcAddress) \
   X(cuGetProcAddress_v2,              5,  GetProcAddress)
 // clang-format on
+
+#define GPUSLICE_ALL_HOOKS(X) GPUSLICE_HOOKS(X) GPUSLICE_LAUNCH_HOOKS(X) GPUSLICE_EARLY_HOOKS(X)

@@ -9,8 +9,6 @@
 #include "client/shim/hook_table.h"
 #include "client/shim/signature.h"
 
-#define GPUSLICE_ALL_HOOKS(X) GPUSLICE_HOOKS(X) GPUSLICE_EARLY_HOOKS(X)
-
 namespace gpuslice::shim {
 namespace {
 
@@ -69,17 +67,45 @@ CUresult Guarded(Real Originals::*original, Handler handler) {
   }
 }
 
+// As Guarded, for a handler that also takes the runtime.
+template <typename Real, typename Handler>
+CUresult WithRuntime(Real Originals::*original, Handler handler) {
+  return Guarded(original, [&](Real real) {
+    CUresult why = CUDA_SUCCESS;
+    Runtime* runtime = Runtime::Get(why);
+    return runtime != nullptr ? handler(*runtime, real) : why;
+  });
+}
+
+// While the driver has room, a launch pays for no guard: nothing here throws or holds anything.
+template <typename Real, typename Handler, typename... Arguments>
+CUresult Launch(Real Originals::*original, Handler handler, Arguments... arguments) {
+  // Original() is whole before any runtime starts.
+  const Real real = Runtime::Running() != nullptr ? Original().*original : nullptr;
+  const CUresult result =
+      real != nullptr
+          ? real(arguments...)
+          : WithRuntime(original, [=](Runtime&, Real found) { return found(arguments...); });
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
+    return result;
+  return WithRuntime(original,
+                     [=](Runtime& rt, Real found) { return handler(rt, found, arguments...); });
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define GPUSLICE_EXPORT(name, count, handler)                                                      \
-  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                                  \
-    return Guarded(&Originals::name, [&](auto real) {                                              \
-      CUresult why = CUDA_SUCCESS;                                                                 \
-      Runtime* runtime = Runtime::Get(why);                                                        \
-      return runtime != nullptr ? handler(*runtime, real GPUSLICE_AND(GPUSLICE_ARGUMENTS_##count)) \
-                                : why;                                                             \
-    });                                                                                            \
+#define GPUSLICE_EXPORT(name, count, handler)                            \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {        \
+    return WithRuntime(&Originals::name, [&](Runtime& rt, auto real) {   \
+      return handler(rt, real GPUSLICE_AND(GPUSLICE_ARGUMENTS_##count)); \
+    });                                                                  \
+  }
+#define GPUSLICE_EXPORT_LAUNCH(name, count, handler)                                      \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \
+    return Launch(                                                                        \
+        &Originals::name, [](Runtime& rt, auto... rest) { return handler(rt, rest...); }, \
+        GPUSLICE_ARGUMENTS_##count);                                                      \
   }
 #define GPUSLICE_EXPORT_EARLY(name, count, handler)                                       \
   extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \
@@ -88,6 +114,7 @@ CUresult Guarded(Real Originals::*original, Handler handler) {
   }
 // NOLINTEND(bugprone-macro-parentheses)
 GPUSLICE_HOOKS(GPUSLICE_EXPORT)
+GPUSLICE_LAUNCH_HOOKS(GPUSLICE_EXPORT_LAUNCH)
 GPUSLICE_EARLY_HOOKS(GPUSLICE_EXPORT_EARLY)
 
 }  // namespace gpuslice::shim

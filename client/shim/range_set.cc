@@ -4,14 +4,22 @@ namespace gpuslice::shim {
 
 void RangeSet::Insert(Range range) {
   if (range.size == 0) return;
-  by_start_.emplace(range.start, range.size);
-  by_size_.emplace(range.size, range.start);
+  if (spare_by_start_.empty()) {
+    by_start_.emplace(range.start, range.size);
+    by_size_.emplace(range.size, range.start);
+    return;
+  }
+  spare_by_start_.key() = range.start;
+  spare_by_start_.mapped() = range.size;
+  spare_by_size_.value() = {range.size, range.start};
+  by_start_.insert(std::exchange(spare_by_start_, {}));
+  by_size_.insert(std::exchange(spare_by_size_, {}));
 }
 
 Range RangeSet::Erase(Iterator at) {
   const Range range{at->first, at->second};
-  by_size_.erase({range.size, range.start});
-  by_start_.erase(at);
+  spare_by_size_ = by_size_.extract({range.size, range.start});
+  spare_by_start_ = by_start_.extract(at);
   return range;
 }
 

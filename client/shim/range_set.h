@@ -46,6 +46,9 @@ class RangeSet {
   Bytes fence_;
   std::map<uint64_t, Bytes> by_start_;
   std::set<std::pair<Bytes, uint64_t>> by_size_;
+  // The nodes of the range that was last erased, which save the next insertion two mallocs.
+  decltype(by_start_)::node_type spare_by_start_;
+  decltype(by_size_)::node_type spare_by_size_;
 };
 
 // Returns the entry of a map by start address whose range, of `size_of(value)`, has `address`.

@@ -82,6 +82,13 @@ std::optional<size_t> Runtime::GpuOf(CUdevice device) const {
   return std::nullopt;
 }
 
+std::optional<size_t> Runtime::GpuOf(CUcontext context) {
+  for (size_t gpu = 0; context != nullptr && gpu < gpus.size(); ++gpu) {
+    if (gpus[gpu].primary == context) return gpu;
+  }
+  return contexts.Get(context);
+}
+
 std::optional<size_t> Runtime::CurrentGpu() const {
   CUdevice device = 0;
   return driver.cuCtxGetDevice(&device) == CUDA_SUCCESS ? GpuOf(device) : std::nullopt;

@@ -26,7 +26,7 @@ struct Runtime {
   struct Gpu {
     std::optional<CUdevice> device;  // Unset if CUDA_VISIBLE_DEVICES hides it.
     std::unique_ptr<Arena> arena;    // Null then, and with the driver's allocator.
-    CUcontext primary = nullptr;     // While it is active. Guarded by `context_mutex`.
+    std::atomic<CUcontext> primary;  // While it is active. It changes under `context_mutex`.
   };
   struct LentPointer {
     size_t gpu;
@@ -46,11 +46,16 @@ struct Runtime {
   // Returns the runtime, starting it once the driver is initialised. If there is none, `why` is
   // the error to give the program.
   static Runtime* Get(CUresult& why) {
-    Runtime* runtime = instance.load(std::memory_order_acquire);
+    Runtime* runtime = Running();
     return runtime != nullptr ? runtime : Start(why);
   }
 
+  // Returns the runtime if it has started.
+  static Runtime* Running() { return instance.load(std::memory_order_acquire); }
+
   std::optional<size_t> GpuOf(CUdevice device) const;
+  // Knows only the contexts that were made through the hooks. A primary one needs no lock.
+  std::optional<size_t> GpuOf(CUcontext context);
   // The GPU of this thread's context.
   std::optional<size_t> CurrentGpu() const;
   std::optional<size_t> GpuOf(CUstream stream) const;

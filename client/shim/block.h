@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "client/shim/allocation.h"
+#include "client/shim/range_set.h"
+
+namespace gpuslice::shim {
+
+inline constexpr Bytes kAlignment = 512;
+// Allocations of up to this size share pages.
+inline constexpr Bytes kLargestSmall = kPage / 2;
+
+// Whole pages, and the allocations in them: one large one, or in a single page any number of small
+// ones. Every operation takes the same time however many there are.
+class Block {
+ public:
+  explicit Block(Range range) : range_(range) {}
+
+  Range range() const { return range_; }
+  bool empty() const { return slots_.empty(); }
+  // Those of size 0 are vacant.
+  std::span<const Allocation> slots() const { return slots_; }
+
+  // `allocation` must be aligned, lie in the block and overlap no other.
+  void Add(const Allocation& allocation);
+  // Finds the allocation that has `address`, which is in the block, anywhere in it.
+  Allocation* Find(CUdeviceptr address);
+  // Takes what Find() returned.
+  void Remove(Allocation& allocation);
+
+ private:
+  const Range range_;
+  std::vector<Allocation> slots_;
+  std::vector<uint16_t> vacant_;
+  // For every kAlignment bytes, the slot of the last small allocation that had them.
+  std::vector<uint16_t> owners_;
+};
+
+}  // namespace gpuslice::shim
