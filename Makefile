@@ -5,7 +5,7 @@ PYTHON ?= /usr/bin/python3
 GPU_PYTHON ?= python3
 export GPUSLICE_BUILD_DIR := $(BUILD)
 
-.PHONY: build demo test lint test-gpu bench format clean
+.PHONY: build demo test lint test-gpu bench bench-control format clean
 .NOTPARALLEL:
 
 build:
@@ -32,9 +32,20 @@ test-gpu: build
 	@test -e /dev/nvidiactl || { echo "test-gpu needs an NVIDIA GPU; 'make test' doesn't" >&2; exit 1; }
 	$(GPU_PYTHON) -m pytest tests/gpu -s $(PYTEST_FLAGS)
 
-bench: build
-	nvcc -O2 -arch=native bench/malloc.cu -o $(BUILD)/malloc-bench
-	$(GPU_PYTHON) bench/compare.py $(BUILD) $(BUILD)/malloc-bench
+bench: build $(BUILD)/bench/worker $(BUILD)/bench/protos.desc
+	$(GPU_PYTHON) bench/gpu.py --build $(BUILD) $(BENCH_FLAGS)
+
+bench-control: build $(BUILD)/bench/protos.desc
+	@scripts/install-deps test
+	$(PYTHON) bench/control.py --build $(BUILD) $(BENCH_FLAGS)
+
+$(BUILD)/bench/worker: bench/worker.cu
+	@mkdir -p $(@D)
+	nvcc -O2 -arch=all-major $< -lcuda -o $@
+
+$(BUILD)/bench/protos.desc: protos/agent.proto protos/device_plugin.proto protos/pod_resources.proto
+	@mkdir -p $(@D)
+	protoc --descriptor_set_out=$@ $^
 
 format:
 	@scripts/install-deps lint

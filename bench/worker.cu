@@ -1,0 +1,315 @@
+// The GPU benchmark's CUDA program. It knows nothing of gpuslice.
+//
+// It makes a context, prints {"pid": N}, and answers each line of standard input with a line of
+// JSON: {"samples": [...]} or {"error": "..."}. With --driver-api it leaves out the CUDA runtime,
+// which doesn't run on the simulator. With --once it times its own start and first allocation.
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdint>
+#include <future>
+#include <iostream>
+#include <random>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace {
+
+using Samples = std::vector<double>;
+
+constexpr size_t kMostSamples = 1000;
+
+bool driver_api = false;
+CUcontext context = nullptr;
+
+// In seconds, on a clock that all processes share.
+double Now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void Check(cudaError_t error) {
+  if (error == cudaSuccess) return;
+  cudaGetLastError();
+  throw std::runtime_error(cudaGetErrorName(error));
+}
+
+void Check(CUresult result) {
+  if (result == CUDA_SUCCESS) return;
+  const char* name = nullptr;
+  cuGetErrorName(result, &name);
+  throw std::runtime_error(name != nullptr ? name : "CUDA error " + std::to_string(result));
+}
+
+void MakeContextCurrent() {
+  if (!driver_api) return Check(cudaSetDevice(0));
+  if (context == nullptr) {
+    Check(cuInit(0));
+    Check(cuDevicePrimaryCtxRetain(&context, 0));
+  }
+  Check(cuCtxSetCurrent(context));
+}
+
+void* Malloc(size_t size) {
+  void* block = nullptr;
+  driver_api ? Check(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(&block), size))
+             : Check(cudaMalloc(&block, size));
+  return block;
+}
+
+void Free(void* block) {
+  driver_api ? Check(cuMemFree(reinterpret_cast<CUdeviceptr>(block))) : Check(cudaFree(block));
+}
+
+void Synchronize() { driver_api ? Check(cuCtxSynchronize()) : Check(cudaDeviceSynchronize()); }
+
+// Returns what `sample` returns, at least once, until the time is up.
+template <typename Sample>
+Samples Collect(double seconds, Sample sample) {
+  Samples samples;
+  samples.reserve(kMostSamples);
+  const double end = Now() + seconds;
+  do {
+    samples.push_back(sample());
+  } while (samples.size() < kMostSamples && Now() < end);
+  return samples;
+}
+
+// Returns the microseconds of each call, with one reading of the clock.
+template <typename Call>
+Samples TimeEach(double seconds, Call call) {
+  return Collect(seconds, [&] {
+    const double start = Now();
+    call();
+    return (Now() - start) * 1e6;
+  });
+}
+
+Samples Pairs(size_t size, double seconds) {
+  Free(Malloc(size));
+  return TimeEach(seconds, [&] { Free(Malloc(size)); });
+}
+
+std::vector<void*> live;
+constexpr size_t kLiveSize = 4096;
+
+// Makes the number of live allocations `count`, unless that would take more than `seconds`.
+Samples Hold(size_t count, double seconds) {
+  for (; live.size() > count; live.pop_back()) Free(live.back());
+  for (const double end = Now() + seconds; live.size() < count;) {
+    if (Now() > end) throw std::runtime_error("made " + std::to_string(live.size()) + " in time");
+    live.push_back(Malloc(kLiveSize));
+  }
+  return {};
+}
+
+// Frees a live allocation, chosen at random, and makes another.
+Samples Replace(double seconds) {
+  static std::minstd_rand random;
+  return Collect(seconds, [] {
+    void*& block = live.at(random() % live.size());
+    void* const old = std::exchange(block, nullptr);
+    const double start = Now();
+    Free(old);
+    block = Malloc(kLiveSize);
+    return (Now() - start) * 1e6;
+  });
+}
+
+// Returns the calls per second of all threads together, from the time `start` on.
+template <typename Call>
+Samples Rate(int threads, double start, double seconds, Call call) {
+  const double end = start + seconds;
+  std::vector<std::future<double>> counts;
+  for (int i = 0; i < threads; ++i) {
+    counts.push_back(std::async(std::launch::async, [=] {
+      MakeContextCurrent();
+      while (Now() < start) call();
+      double count = 0;
+      for (; Now() < end; ++count) call();
+      return count;
+    }));
+  }
+  double total = 0;
+  for (std::future<double>& count : counts) total += count.get();
+  return {total / seconds};
+}
+
+Samples Loans(size_t size, double seconds) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  return TimeEach(seconds, [&] {
+    CUmemGenericAllocationHandle handle = 0;
+    Check(cuMemCreate(&handle, size, &properties, 0));
+    Check(cuMemRelease(handle));
+  });
+}
+
+__global__ void Nothing() {}
+
+__device__ uint64_t Mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+__global__ void Scramble(uint64_t* words) {
+  const uint64_t i = blockIdx.x * uint64_t{blockDim.x} + threadIdx.x;
+  words[i] = Mix(i + 1);
+}
+
+// `mask` is one less than the number of words, which is a power of two.
+__global__ void Gather(const uint64_t* words, uint64_t mask, uint64_t* out) {
+  const uint64_t i = blockIdx.x * uint64_t{blockDim.x} + threadIdx.x;
+  out[i] = words[Mix(i + 1) & mask];
+}
+
+Samples Launches(double seconds) {
+  constexpr int kBatch = 200;  // Too few to fill the driver's queue.
+  return Collect(seconds, [] {
+    const double start = Now();
+    for (int i = 0; i < kBatch; ++i) Nothing<<<1, 1>>>();
+    const double taken = Now() - start;
+    Check(cudaGetLastError());
+    Synchronize();
+    return taken * 1e6 / kBatch;
+  });
+}
+
+// Two buffers for the rows that measure the memory itself.
+class Buffers {
+ public:
+  static constexpr size_t kBytes = size_t{4} << 30;
+  static constexpr size_t kWords = kBytes / sizeof(uint64_t);
+  static constexpr size_t kGathered = size_t{1} << 26;
+  static constexpr unsigned kBlock = 256;
+
+  Buffers()
+      : from_(static_cast<uint64_t*>(Malloc(kBytes))), to_(static_cast<uint64_t*>(Malloc(kBytes))) {
+    Check(cudaEventCreate(&start_));
+    Check(cudaEventCreate(&end_));
+    Scramble<<<kWords / kBlock, kBlock>>>(from_);
+    Check(cudaGetLastError());
+  }
+
+  // In GB/s, read and written.
+  Samples Copies(double seconds) {
+    return Collect(seconds, [&] {
+      return 2e-6 * kBytes / Milliseconds([&] {
+               Check(cudaMemcpyAsync(to_, from_, kBytes, cudaMemcpyDeviceToDevice));
+             });
+    });
+  }
+
+  Samples Gathers(double seconds) {
+    return Collect(seconds, [&] {
+      return Milliseconds([&] { Gather<<<kGathered / kBlock, kBlock>>>(from_, kWords - 1, to_); });
+    });
+  }
+
+ private:
+  template <typename Enqueue>
+  double Milliseconds(Enqueue enqueue) {
+    Check(cudaEventRecord(start_));
+    enqueue();
+    Check(cudaGetLastError());
+    Check(cudaEventRecord(end_));
+    Check(cudaEventSynchronize(end_));
+    float milliseconds = 0;
+    Check(cudaEventElapsedTime(&milliseconds, start_, end_));
+    return milliseconds;
+  }
+
+  uint64_t* const from_;
+  uint64_t* const to_;
+  cudaEvent_t start_ = nullptr;
+  cudaEvent_t end_ = nullptr;
+};
+
+Buffers& TheBuffers() {
+  static Buffers buffers;
+  return buffers;
+}
+
+// Returns the milliseconds from `spawned` to a context, and those of the first 1 GiB allocation.
+Samples Once(double spawned) {
+  MakeContextCurrent();
+  const double ready = Now();
+  Malloc(size_t{1} << 30);
+  return {(ready - spawned) * 1e3, (Now() - ready) * 1e3};
+}
+
+// Runs this program with --once, in the same slice or under the same limiter. The child answers.
+void Spawn(const char* self) {
+  const std::string now = std::to_string(Now());
+  const char* words[] = {self, "--once", now.c_str(), driver_api ? "--driver-api" : nullptr,
+                         nullptr};
+  pid_t child = 0;
+  int status = 0;
+  if (posix_spawn(&child, self, nullptr, nullptr, const_cast<char**>(words), environ) != 0 ||
+      waitpid(child, &status, 0) != child || status != 0) {
+    throw std::runtime_error("the child failed");
+  }
+}
+
+Samples Run(const std::string& verb, const std::vector<double>& numbers, const char* self) {
+  auto real = [&](size_t i) { return numbers.at(i); };
+  auto whole = [&](size_t i) { return static_cast<size_t>(numbers.at(i)); };
+  if (verb == "pairs") return Pairs(whole(0), real(1));
+  if (verb == "hold") return Hold(whole(0), real(1));
+  if (verb == "replace") return Replace(real(0));
+  if (verb == "pair-rate")
+    return Rate(whole(0), real(2), real(3), [size = whole(1)] { Free(Malloc(size)); });
+  if (verb == "sync-rate") return Rate(whole(0), real(1), real(2), Synchronize);
+  if (verb == "loans") return Loans(whole(0), real(1));
+  if (verb == "launches") return Launches(real(0));
+  if (verb == "copies") return TheBuffers().Copies(real(0));
+  if (verb == "gathers") return TheBuffers().Gathers(real(0));
+  if (verb != "spawn") throw std::runtime_error("unknown command " + verb);
+  Spawn(self);
+  return {};
+}
+
+template <typename Measure>
+void Answer(Measure measure) {
+  try {
+    std::string list;
+    for (double sample : measure()) list += (list.empty() ? "" : ",") + std::to_string(sample);
+    std::cout << "{\"samples\": [" << list << "]}" << std::endl;
+  } catch (const std::exception& error) {
+    std::cout << "{\"error\": \"" << error.what() << "\"}" << std::endl;
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  driver_api = std::string(argv[argc - 1]) == "--driver-api";
+  if (argc > 2 && std::string(argv[1]) == "--once") {
+    Answer([&] { return Once(std::stod(argv[2])); });
+    return 0;
+  }
+  try {
+    MakeContextCurrent();
+  } catch (const std::exception& error) {
+    std::cerr << "cannot make a context: " << error.what() << "\n";
+    return 1;
+  }
+  std::cout << "{\"pid\": " << getpid() << "}" << std::endl;
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream words(line);
+    std::string verb;
+    words >> verb;
+    std::vector<double> numbers;
+    for (double number = 0; words >> number;) numbers.push_back(number);
+    Answer([&] { return Run(verb, numbers, argv[0]); });
+  }
+}
