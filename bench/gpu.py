@@ -66,7 +66,8 @@ class Bench:
 
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.build: Path = options.build.resolve()
-        self.scratch, self.simulate, self.scale = scratch, options.simulate, options.scale
+        self.scratch, self.simulate = scratch, options.simulate
+        self.scale: float = options.scale
         self.deadline = time.monotonic() + options.seconds
         self.limiters = [Variant(name, shlex.split(prefix)) for name, prefix in options.limiter]
         self.protos = rpc.Protos(self.build)

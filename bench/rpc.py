@@ -11,7 +11,7 @@ from processes import Failure
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Children only exec.
 
 import grpc  # noqa: E402
-from google.protobuf import descriptor_pb2, message_factory  # type: ignore  # noqa: E402
+from google.protobuf import descriptor_pb2, message_factory  # noqa: E402
 
 
 class Protos:
