@@ -3,6 +3,7 @@ BUILD ?= build
 PYTHON ?= /usr/bin/python3
 # The real-GPU tests use the Python that has PyTorch, JAX, CuPy and pytest.
 GPU_PYTHON ?= python3
+NVCC_FLAGS ?= -O2 -arch=all-major
 export GPUSLICE_BUILD_DIR := $(BUILD)
 
 .PHONY: build demo test lint test-gpu bench bench-control format clean
@@ -41,7 +42,7 @@ bench-control: build $(BUILD)/bench/protos.desc
 
 $(BUILD)/bench/worker: bench/worker.cu
 	@mkdir -p $(@D)
-	nvcc -O2 -arch=all-major $< -lcuda -o $@
+	nvcc $(NVCC_FLAGS) $< -lcuda -o $@
 
 $(BUILD)/bench/protos.desc: protos/agent.proto protos/device_plugin.proto protos/pod_resources.proto
 	@mkdir -p $(@D)

@@ -307,8 +307,8 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "card": Bench.card_rows,
     "loans": Bench.loans,
     "start": Bench.start,
-    "slices": Bench.slices,
     "torch": Bench.torch,
+    "slices": Bench.slices,
 }
 
 

@@ -104,7 +104,7 @@ constexpr size_t kLiveSize = 4096;
 Samples Hold(size_t count, double seconds) {
   for (; live.size() > count; live.pop_back()) Free(live.back());
   for (const double end = Now() + seconds; live.size() < count;) {
-    if (Now() > end) throw std::runtime_error("made " + std::to_string(live.size()) + " in time");
+    if (Now() > end) throw std::runtime_error("out of time at " + std::to_string(live.size()));
     live.push_back(Malloc(kLiveSize));
   }
   return {};
