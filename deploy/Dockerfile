@@ -1,4 +1,4 @@
-# One image for the agent, the plugin and the CLI. In the repository's root:
+# One image for the agent, the plugin, the keeper and the CLI. In the repository's root:
 #
 #   docker build -f deploy/Dockerfile -t gpuslice:0.1.0 .
 #
@@ -29,7 +29,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
     scripts/install-deps build portable
 COPY . .
 RUN cmake -S . -B build -G Ninja -DGPUSLICE_TESTS=OFF && cmake --build build && \
-    scripts/stage-files build /stage
+    scripts/stage-files build /stage && \
+    install -D -s build/portable/testbin/tenant /stage/libexec/gpuslice/tenant
 
 FROM runtime
 COPY --from=build /stage /usr/local

@@ -1,43 +1,15 @@
-"""What the Helm chart renders, and which values it refuses."""
+"""What the Helm chart renders."""
 
 import re
-import shutil
-import subprocess
 
 import pytest
 import yaml
 from harness import ROOT
 
 CHART = ROOT / "helm/gpuslice"
-
-
-@pytest.fixture(scope="module")
-def helm():
-    program = shutil.which("helm", path=ROOT / ".deps/lint/bin") or shutil.which("helm")
-    if program is None:
-        pytest.skip("helm is not installed; run scripts/install-deps lint")
-
-    def run(verb, *settings):
-        flags = [f"--set={setting}" for setting in settings]
-        flags += ["--strict"] if verb == "lint" else ["--name-template=gpuslice", "-n", "system"]
-        return subprocess.run([program, verb, CHART, *flags], capture_output=True, text=True)
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def render(helm):
-    def objects(*settings):
-        done = helm("template", *settings)
-        assert done.returncode == 0, done.stderr
-        return {item["kind"]: item for item in yaml.safe_load_all(done.stdout)}
-
-    return objects
-
-
-@pytest.fixture(scope="module")
-def pod(render):
-    return lambda *settings: render(*settings)["DaemonSet"]["spec"]["template"]["spec"]
+EVERYTHING = ",".join(
+    f"metrics.{part}.enabled=true" for part in ("serviceMonitor", "prometheusRule", "dashboard")
+)
 
 
 def host_paths(pod, container):
@@ -46,7 +18,7 @@ def host_paths(pod, container):
     return {m["mountPath"]: paths.get(m["name"]) for m in container["volumeMounts"]}
 
 
-@pytest.mark.parametrize("settings", [(), ("simulate=2x80Gi",)])
+@pytest.mark.parametrize("settings", [(), ("simulate=2x80Gi", EVERYTHING)])
 def test_lint(helm, settings):
     done = helm("lint", *settings)
     assert done.returncode == 0, done.stdout
@@ -68,13 +40,13 @@ def test_real_gpus_are_taken_only_on_nodes_that_opt_in(pod):
 
 
 def test_an_upgrade_never_runs_two_plugins_on_a_node(render):
-    strategy = render("maxUnavailable=20%")["DaemonSet"]["spec"]["updateStrategy"]
+    strategy = render("maxUnavailable=20%")["DaemonSet/gpuslice"]["spec"]["updateStrategy"]
     assert strategy["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": "20%"}
 
 
 def test_the_role_can_only_do_the_plugins_work(render):
     objects = render()
-    rules = objects["ClusterRole"]["rules"]
+    rules = objects["ClusterRole/gpuslice"]["rules"]
     assert {(*rule["resources"], *rule["verbs"]) for rule in rules} == {
         ("pods", "list", "watch"),
         ("events", "create"),
@@ -82,9 +54,78 @@ def test_the_role_can_only_do_the_plugins_work(render):
         ("nodes", "get"),
         ("jobs", "get"),
     }
-    assert objects["ClusterRoleBinding"]["subjects"] == [
+    assert objects["ClusterRoleBinding/gpuslice"]["subjects"] == [
         {"kind": "ServiceAccount", "name": "gpuslice", "namespace": "system"}
     ]
+
+
+def test_with_no_eviction_the_role_changes_nothing_but_events(render):
+    rules = render("eviction.afterSeconds=0")["ClusterRole/gpuslice"]["rules"]
+    assert {(*rule["resources"], *rule["verbs"]) for rule in rules} == {
+        ("pods", "list", "watch"),
+        ("events", "create"),
+    }
+
+
+def test_the_keeper_has_only_the_state_directory_and_is_not_upgraded(render):
+    keeper = render("host.stateDir=/s")["DaemonSet/gpuslice-keeper"]["spec"]
+    assert keeper["updateStrategy"] == {"type": "OnDelete"}
+    spec = keeper["template"]["spec"]
+    (container,) = spec["containers"]
+    assert host_paths(spec, container) == {"/s": "/s"}
+    assert container["args"] == ["--state-dir=/s"]
+    assert "--state-dir=/s" in container["livenessProbe"]["exec"]["command"]
+    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert spec["automountServiceAccountToken"] is False
+    assert spec.keys().isdisjoint({"hostPID", "hostNetwork", "serviceAccountName"})
+
+
+def test_the_keeper_goes_wherever_the_agent_does(render):
+    objects = render(
+        "nodeSelector.pool=a,priorityClassName=high,imagePullSecrets[0].name=secret",
+        "tolerations[0].operator=Exists,podLabels.team=ml,podAnnotations.note=hello",
+        "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution[0].weight=1",
+    )
+    agent, keeper = (
+        objects[f"DaemonSet/{name}"]["spec"]["template"] for name in ("gpuslice", "gpuslice-keeper")
+    )
+    for key in ("nodeSelector", "priorityClassName", "imagePullSecrets", "tolerations", "affinity"):
+        assert agent["spec"][key] == keeper["spec"][key]
+    for template in (agent, keeper):
+        assert template["metadata"]["labels"]["team"] == "ml"
+        assert template["metadata"]["annotations"]["note"] == "hello"
+
+
+def test_each_selector_finds_only_its_own_pods(render):
+    objects = render("nameOverride=other,fullnameOverride=x")
+    pods = {"test": objects["Pod/x-test"]["metadata"]["labels"]} | {
+        name: objects[f"DaemonSet/{name}"]["spec"]["template"]["metadata"]["labels"]
+        for name in ("x", "x-keeper")
+    }
+
+    def selected(selector):
+        return [name for name, labels in pods.items() if selector.items() <= labels.items()]
+
+    for name in ("x", "x-keeper"):
+        assert selected(objects[f"DaemonSet/{name}"]["spec"]["selector"]["matchLabels"]) == [name]
+    assert selected(objects["Service/x-metrics"]["spec"]["selector"]) == ["x"]
+
+
+def test_a_long_name_leaves_every_object_a_valid_name_of_its_own(render):
+    objects = render(EVERYTHING, f"fullnameOverride={'a' * 70}")
+    assert len(objects) == len(render(EVERYTHING))
+    assert max(len(item["metadata"]["name"]) for item in objects.values()) <= 63
+
+
+@pytest.mark.parametrize(
+    ("settings", "image"),
+    [
+        ("image.repository=host:5000/team/gpuslice,image.tag=7", "host:5000/team/gpuslice:7"),
+        (f"image.tag=7,image.digest=sha256:{'0' * 64}", f"gpuslice@sha256:{'0' * 64}"),
+    ],
+)
+def test_every_container_has_the_image(helm, settings, image):
+    assert re.findall(r'image: "(.*)"', helm("template", settings).stdout) == [image] * 4
 
 
 def test_only_the_agent_is_privileged_and_only_the_plugin_has_a_token(pod):
@@ -113,6 +154,7 @@ def test_host_paths_agree_with_the_flags(pod):
     for container in (agent, plugin):
         assert host_paths(spec, container)["/host/run/nvidia/driver"] == "/run/nvidia/driver"
         assert host_paths(spec, container)["/s"] == "/s"
+        assert host_paths(spec, container)["/var/lib/gpuslice"] == "/s"
     assert host_paths(spec, plugin)["/var/lib/kubelet/device-plugins"] == "/k/device-plugins"
 
 
@@ -120,6 +162,8 @@ def test_settings_become_flags_and_probes_follow_the_ports(pod):
     agent, plugin = pod(
         "growth.maxFactor=1.5,growth.reserve=4Gi,agent.gpus={0,GPU-ab},agent.imexChannels=0-7",
         "agent.headroom=1G,agent.overLimit=report,agent.port=2000,plugin.port=2001",
+        "placement=spread,health.recoverySeconds=5,health.ignoreXids={94,95}",
+        "eviction.afterSeconds=0",
     )["containers"]
     assert {
         "--growth-reserve=4Gi",
@@ -127,33 +171,15 @@ def test_settings_become_flags_and_probes_follow_the_ports(pod):
         "--imex-channels=0-7",
         "--headroom=1Gi",
         "--over-limit=report",
+        "--placement=spread",
+        "--recovery-seconds=5",
+        "--ignore-xids=94,95",
         "--metrics-address=:2000",
     } <= set(agent["args"])
     assert {"--max-factor=1.5", "--health-address=:2001"} <= set(plugin["args"])
+    assert "--evict-after-seconds=0" in plugin["args"]
     for container, number in [(agent, 2000), (plugin, 2001)]:
         (port,) = container["ports"]
         assert port["containerPort"] == number
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             assert container[probe]["httpGet"]["port"] == port["name"]
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "simulate=lots",
-        "simulat=2x80Gi",
-        "domain=Not_A_Domain",
-        "growth.maxFactor=0.5",
-        "growth.maxFactor=0",
-        "growth.reserve=4",
-        "agent.overLimit=ignore",
-        "agent.imexChannels=all",
-        "host.stateDir=relative",
-        "plugin.port=9410",
-        "maxUnavailable=0",
-    ],
-)
-def test_a_bad_value_is_refused_by_name(helm, setting):
-    done = helm("template", setting)
-    assert done.returncode != 0
-    assert setting.split("=")[0].split(".")[-1] in done.stderr

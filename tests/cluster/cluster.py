@@ -46,15 +46,17 @@ class Cluster:
     def helm(self, verb, *arguments):
         return self.sandbox.run("helm", verb, "gpuslice", *arguments, "-n", "gpuslice")
 
-    def upgrade(self, values):
+    def upgrade(self, values, *options):
         """Installs or upgrades the release, under any tenants, and waits until its pods are ready.
 
         `values` are dotted names, as for --set. All others return to the usual ones.
         """
         flags = [f"--set-json={k}={json.dumps(v)}" for k, v in (USUAL_VALUES | values).items()]
+        flags += ["--install", "--create-namespace", "--reset-values", *options]
         self.values = None
-        self.helm("upgrade", CHART, "--install", "--create-namespace", "--reset-values", *flags)
+        self.helm("upgrade", CHART, *flags)
         self.kubectl("rollout", "status", "-n", "gpuslice", "daemonset/gpuslice", "--timeout=180s")
+        eventually(lambda: self.status().get("keeper"), "the agent to reach the keeper")
         self.values = dict(values)
 
     def configure(self, values):

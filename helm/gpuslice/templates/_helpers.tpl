@@ -68,3 +68,12 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 5
 {{- end }}
+
+{{/* Takes the state directory, which must have its path on the host, since CDI specs name files in it. */}}
+{{- define "gpuslice.stateMounts" -}}
+- {name: state, mountPath: {{ quote . }}}
+{{- if not (hasPrefix "/var/lib/gpuslice/" (print . "/")) }}
+# Where the gpuslice command looks.
+- {name: state, mountPath: /var/lib/gpuslice}
+{{- end }}
+{{- end }}

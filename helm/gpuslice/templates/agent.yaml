@@ -36,12 +36,8 @@ spec:
             - --metrics-address=:{{ $v.agent.port }}
             - --over-limit={{ $v.agent.overLimit }}
             - --without-slice={{ $v.agent.withoutSlice }}
-            {{- if ne $v.placement "binpack" }}
             - --placement={{ $v.placement }}
-            {{- end }}
-            {{- if ne $v.health.recoverySeconds "60" }}
             - --recovery-seconds={{ $v.health.recoverySeconds }}
-            {{- end }}
             {{- if $v.simulate }}
             - {{ printf "--simulate=%s" $v.simulate | quote }}
             {{- else }}
@@ -70,7 +66,7 @@ spec:
             {{- end }}
           volumeMounts:
             # The ledger and the sockets.
-            - {name: state, mountPath: {{ quote $host.stateDir }}}
+            {{- include "gpuslice.stateMounts" $host.stateDir | nindent 12 }}
             {{- if not $v.simulate }}
             # The driver's libraries. A driver container mounts them after this pod has started.
             - {name: driver, mountPath: {{ quote $driverMount }}, readOnly: true, mountPropagation: HostToContainer}
@@ -86,9 +82,7 @@ spec:
             - --domain={{ $v.domain }}
             - --node-name=$(NODE_NAME)
             - --max-factor={{ $v.growth.maxFactor }}
-            {{- if ne $v.eviction.afterSeconds "120" }}
             - --evict-after-seconds={{ $v.eviction.afterSeconds }}
-            {{- end }}
             {{- if not $v.simulate }}
             - {{ printf "--driver-root=%s" $host.driverRoot | quote }}
             - --host-root=/host
@@ -109,7 +103,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             # The agent's socket, and the shim that it installs for pods.
-            - {name: state, mountPath: {{ quote $host.stateDir }}}
+            {{- include "gpuslice.stateMounts" $host.stateDir | nindent 12 }}
             # To register, and to read which container holds which memory.
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
