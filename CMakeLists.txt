@@ -21,3 +21,7 @@ endif()
 foreach(part IN LISTS parts)
   add_subdirectory(${part})
 endforeach()
+
+if(NOT GPUSLICE_POD_ONLY)
+  include(cmake/Packaging.cmake)
+endif()

@@ -6,7 +6,7 @@ GPU_PYTHON ?= python3
 NVCC_FLAGS ?= -O2 -arch=all-major
 export GPUSLICE_BUILD_DIR := $(BUILD)
 
-.PHONY: build demo test lint test-gpu bench bench-control format clean
+.PHONY: build demo test lint test-gpu bench bench-control package format clean
 .NOTPARALLEL:
 
 build:
@@ -47,6 +47,10 @@ $(BUILD)/bench/worker: bench/worker.cu
 $(BUILD)/bench/protos.desc: protos/agent.proto protos/device_plugin.proto protos/pod_resources.proto
 	@mkdir -p $(@D)
 	protoc --descriptor_set_out=$@ $^
+
+package: build
+	@scripts/install-deps package
+	scripts/package $(BUILD)
 
 format:
 	@scripts/install-deps lint

@@ -1,6 +1,8 @@
 // The commands that look at or change running slices.
 
 #include <google/protobuf/util/json_util.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -10,6 +12,7 @@
 #include "cli/commands.h"
 #include "cli/private_agent.h"
 #include "cli/status_text.h"
+#include "common/daemon.h"
 #include "common/layout.h"
 #include "common/size.h"
 #include "common/status_macros.h"
@@ -17,6 +20,8 @@
 
 namespace gpuslice::cli {
 namespace {
+
+constexpr int kWatchMilliseconds = 1000;
 
 struct Found {
   AgentClient agent;
@@ -40,27 +45,55 @@ absl::StatusOr<std::vector<Found>> FindAgents(const std::optional<fs::path>& sta
   return found;
 }
 
-}  // namespace
-
-absl::Status Status(const std::optional<fs::path>& state_dir, bool json) {
-  ASSIGN_OR_RETURN(const std::vector<Found> agents, FindAgents(state_dir));
+absl::StatusOr<std::string> Report(const StatusOptions& options) {
+  ASSIGN_OR_RETURN(const std::vector<Found> agents, FindAgents(options.state_dir));
+  std::string report;
   for (const auto& [agent, status] : agents) {
     std::string text;
-    if (json) {
-      google::protobuf::util::JsonPrintOptions options;
-      options.add_whitespace = options.always_print_primitive_fields =
-          options.preserve_proto_field_names = true;
-      if (!google::protobuf::util::MessageToJsonString(status, &text, options).ok()) {
+    if (options.json) {
+      google::protobuf::util::JsonPrintOptions format;
+      format.always_print_primitive_fields = format.preserve_proto_field_names = true;
+      format.add_whitespace = !options.watch;
+      if (!google::protobuf::util::MessageToJsonString(status, &text, format).ok()) {
         return absl::InternalError("cannot write the status as JSON");
       }
+      if (options.watch) text += '\n';
     } else {
       text = StatusText(status);
       if (agents.size() > 1)
         text = absl::StrCat("== ", agent.state_dir().string(), "\n", text, "\n");
     }
-    fputs(text.c_str(), stdout);
+    report += text;
   }
-  return absl::OkStatus();
+  return report;
+}
+
+absl::Status Write(const std::string& text) {
+  if (fputs(text.c_str(), stdout) != EOF && fflush(stdout) == 0) return absl::OkStatus();
+  return FileError("write to", "standard output");
+}
+
+// Shows each change, and outlasts the agent. A terminal is drawn over; anything else is added to.
+absl::Status Watch(const StatusOptions& options, absl::StatusOr<std::string> report) {
+  const bool redraw = !options.json && isatty(STDOUT_FILENO) != 0;
+  for (absl::StatusOr<std::string> shown;; report = Report(options)) {
+    if (report != shown) {
+      if (redraw) RETURN_IF_ERROR(Write("\033[H\033[2J"));
+      if (report.ok()) RETURN_IF_ERROR(Write(*report + (redraw || options.json ? "" : "\n")));
+      ExitStatus("gpuslice", report.status());
+      shown = report;
+    }
+    // Sleeps, and ends with whatever reads the output.
+    pollfd output{.fd = STDOUT_FILENO};
+    if (poll(&output, 1, kWatchMilliseconds) > 0) return absl::OkStatus();
+  }
+}
+
+}  // namespace
+
+absl::Status Status(const StatusOptions& options) {
+  ASSIGN_OR_RETURN(const std::string report, Report(options));
+  return options.watch ? Watch(options, report) : Write(report);
 }
 
 absl::Status Resize(const std::optional<fs::path>& state_dir, const std::string& name, Bytes size) {

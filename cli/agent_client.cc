@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -21,10 +22,11 @@ using Stub = v1::Agent::Stub;
 template <typename Request, typename Reply>
 absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                         Reply*),
-                           const Request& request, const fs::path& state_dir) {
+                           const Request& request, const fs::path& state_dir,
+                           absl::Duration patience = AgentClient::kPatience) {
   Stub stub(UnixChannel(state_dir / layout::kAgentSocket));
   grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+  context.set_deadline(std::chrono::system_clock::now() + absl::ToChronoMilliseconds(patience));
   Reply reply;
   const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
   if (status.ok()) return reply;
@@ -55,8 +57,9 @@ absl::Status AgentClient::Probe() const {
                                    "; run this as the agent's user, or give another --state-dir")};
 }
 
-absl::StatusOr<v1::Status> AgentClient::GetStatus() const {
-  return Call(&Stub::GetStatus, v1::GetStatusRequest(), state_dir_);
+absl::StatusOr<v1::Status> AgentClient::GetStatus(absl::Duration patience) const {
+  return Call(&Stub::GetStatus, v1::GetStatusRequest(), state_dir_,
+              std::clamp(patience, absl::Seconds(5), kPatience));
 }
 
 absl::StatusOr<v1::Slice> AgentClient::CreateSlice(const v1::SliceSpec& spec) const {
@@ -71,6 +74,14 @@ absl::Status AgentClient::ReleaseSlice(const std::string& id) const {
   v1::ReleaseSliceRequest request;
   request.set_id(id);
   return Call(&Stub::ReleaseSlice, request, state_dir_).status();
+}
+
+absl::Status AgentClient::SetDrain(bool drain) const {
+  v1::SetDrainRequest request;
+  request.set_drain(drain);
+  absl::Status status = Call(&Stub::SetDrain, request, state_dir_).status();
+  if (!absl::IsUnimplemented(status)) return status;
+  return absl::UnimplementedError("this agent is too old to drain; restart it from this release");
 }
 
 std::shared_ptr<void> AgentClient::WatchEvents(std::function<void(const v1::Event&)> handle) const {

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <locale>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "common/daemon.h"
@@ -55,29 +56,84 @@ absl::StatusOr<int> RunWithSizes(RunOptions options, const std::string& memory,
   return Run(options);
 }
 
+// Returns "90", "90s", "10m" or "1h30m" as a duration; nullopt for anything else.
+std::optional<absl::Duration> ParseTimeout(const std::string& text) {
+  const std::string lower = absl::AsciiStrToLower(Trim(text));
+  absl::Duration timeout;
+  if (!absl::ParseDuration(lower, &timeout) && !absl::ParseDuration(lower + "s", &timeout))
+    return std::nullopt;
+  if (timeout <= absl::ZeroDuration()) return std::nullopt;
+  return timeout;
+}
+
+// Adds an option whose value is kept as an absolute path.
+template <typename Path>
+CLI::Option* AddDirectory(CLI::App& command, const char* flag, Path& path,
+                          const std::string& help) {
+  auto keep = [&path](const std::string& text) {
+    if (!text.empty()) path = fs::absolute(text).lexically_normal();
+  };
+  return command.add_option_function<std::string>(flag, keep, help)->type_name("DIR");
+}
+
+template <typename Path>
+CLI::App& AddCommand(CLI::App& app, const char* name, const char* purpose, const char* example,
+                     Path& state_dir) {
+  CLI::App& command = *app.add_subcommand(name, purpose);
+  command.footer(absl::StrCat("Example:\n  ", example));
+  AddDirectory(
+      command, "--state-dir", state_dir,
+      absl::StrCat("The agent's state directory (default ", layout::kDefaultStateDir, ")"));
+  return command;
+}
+
+void AddWaiting(CLI::App& command, DrainOptions& options) {
+  auto keep = [&options](const std::string& text) {
+    const std::optional<absl::Duration> timeout = ParseTimeout(text);
+    if (!timeout) {
+      throw CLI::ValidationError("--timeout",
+                                 Quote(text) + " is not a time above zero, such as 90s or 10m");
+    }
+    options.timeout = *timeout;
+  };
+  CLI::Option* timeout = command
+                             .add_option_function<std::string>(
+                                 "--timeout", keep, "Stop waiting after this, such as 10m")
+                             ->type_name("TIME");
+  command
+      .add_flag_callback(
+          "--no-wait", [&options] { options.wait = false; }, "Only ask for it")
+      ->excludes(timeout);
+}
+
+void AddPlaces(CLI::App& command, DoctorOptions& options) {
+  command.add_option("--simulate", options.simulate, "Check simulated GPUs, such as 2x80Gi")
+      ->type_name("SPEC");
+  AddDirectory(command, "--driver-root", options.driver_root,
+               "Where NVIDIA's driver is on the node");
+  AddDirectory(command, "--kubelet-dir", options.kubelet_dir,
+               "The kubelet's directory (default " + options.kubelet_dir.string() + ")");
+  AddDirectory(
+      command, "--cdi-dir", options.cdi_dir,
+      "Where the plugin's CDI specs are on the node (default " + options.cdi_dir.string() + ")");
+  AddDirectory(command, "--host-root", options.host_root,
+               "Under which the node's files are (default /, or /host in the chart's pod)")
+      ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Gives programs slices of GPU memory.", "gpuslice");
   app.set_version_flag("--version", absl::StrCat("gpuslice ", Version()));
+  app.footer("Example:\n  gpuslice run --memory 8Gi -- python train.py");
   app.require_subcommand(0, 1);
   const CLI::Validator text(
       [](const std::string& value) { return IsUtf8(value) ? "" : "it must be UTF-8 text"; }, "");
-  std::string state_dir;
-  auto add_command = [&](const char* name, const char* purpose, const char* example) {
-    CLI::App* command = app.add_subcommand(name, purpose);
-    command->footer(absl::StrCat("Example:\n  ", example));
-    command
-        ->add_option(
-            "--state-dir", state_dir,
-            absl::StrCat("The agent's state directory (default ", layout::kDefaultStateDir, ")"))
-        ->type_name("DIR");
-    return command;
-  };
 
   RunOptions options;
   std::string memory;
   std::string max_memory = "0";
-  CLI::App* run = add_command("run", "Run a command in a slice",
-                              "gpuslice run --memory 8Gi -- python train.py");
+  CLI::App* run = &AddCommand(app, "run", "Run a command in a slice",
+                              "gpuslice run --memory 8Gi -- python train.py", options.state_dir);
   run->add_option("--memory", memory, "The slice's size, in all")->type_name("SIZE")->required();
   run->add_option("--max-memory", max_memory, "Grow on demand up to this")->type_name("SIZE");
   run->add_option("--gpus", options.gpus, "Split it evenly over this many peer GPUs")
@@ -95,16 +151,32 @@ int Main(int argc, char** argv) {
   run->add_option("command", options.command, "The command and its arguments, after --")
       ->type_name("");
 
-  bool json = false;
-  CLI::App* status =
-      add_command("status", "Show the GPUs and their slices", "gpuslice status --json");
-  status->add_flag("--json", json, "Print JSON");
+  StatusOptions showing;
+  CLI::App* status = &AddCommand(app, "status", "Show the GPUs and their slices",
+                                 "gpuslice status --json", showing.state_dir);
+  status->add_flag("--json", showing.json, "Print JSON");
+  status->add_flag("--watch", showing.watch, "Go on, and show each change");
 
   std::string name;
-  CLI::App* resize =
-      add_command("resize", "Change a running slice's size", "gpuslice resize trainer 12Gi");
+  CLI::App* resize = &AddCommand(app, "resize", "Change a running slice's size",
+                                 "gpuslice resize trainer 12Gi", options.state_dir);
   resize->add_option("name", name, "The slice")->required()->check(text);
   resize->add_option("size", memory, "Its new size, in all")->required();
+
+  DrainOptions draining{.state_dir = layout::kDefaultStateDir};
+  CLI::App* drain =
+      &AddCommand(app, "drain", "Stop making slices, and unload the driver when the last has ended",
+                  "gpuslice drain --timeout 10m", draining.state_dir);
+  AddWaiting(*drain, draining);
+  CLI::App* undrain = &AddCommand(app, "undrain", "Load the driver, and make slices again",
+                                  "gpuslice undrain", draining.state_dir);
+  AddWaiting(*undrain, draining);
+
+  DoctorOptions checking;
+  CLI::App* doctor =
+      &AddCommand(app, "doctor", "Check this machine, and say how to mend what is wrong",
+                  "gpuslice doctor --simulate 2x80Gi", checking.state_dir);
+  AddPlaces(*doctor, checking);
 
   int end = argc > 1 && argv[1] == std::string_view("run") ? EndOfOptions(*run, argc, argv) : argc;
   try {
@@ -117,14 +189,16 @@ int Main(int argc, char** argv) {
   }
   if (end < argc && argv[end] == std::string_view("--")) ++end;
   options.command.insert(options.command.end(), argv + end, argv + argc);
-  if (!state_dir.empty()) options.state_dir = fs::absolute(state_dir).lexically_normal();
 
   if (run->parsed()) {
     const absl::StatusOr<int> exit = RunWithSizes(options, memory, max_memory);
     ExitStatus("gpuslice", exit.status());
     return exit.value_or(kRunFailed);
   }
-  if (status->parsed()) return ExitStatus("gpuslice", Status(options.state_dir, json));
+  if (status->parsed()) return ExitStatus("gpuslice", Status(showing));
+  if (drain->parsed()) return ExitStatus("gpuslice", Drain(draining));
+  if (undrain->parsed()) return ExitStatus("gpuslice", Undrain(draining));
+  if (doctor->parsed()) return ExitStatus("gpuslice", Doctor(checking));
   if (resize->parsed()) {
     const absl::StatusOr<Bytes> size = ParseSize(memory);
     return ExitStatus("gpuslice",

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/time.h"
 #include "common/size.h"
 
 namespace gpuslice::cli {
@@ -56,8 +57,10 @@ Row RowOf(const v1::Status& status, int index) {
   const v1::Slice& slice = status.slices(index);
   std::vector<unsigned> gpus;
   Bytes used = 0;
+  Bytes missing = 0;
   for (const v1::Share& share : slice.shares()) {
     used += share.used_bytes();
+    missing += share.missing_bytes();
     for (const v1::Gpu& gpu : status.gpus()) {
       if (gpu.uuid() == share.gpu_uuid()) gpus.push_back(gpu.minor());
     }
@@ -68,6 +71,9 @@ Row RowOf(const v1::Status& status, int index) {
     notes.push_back("grows to " + FormatSize(slice.spec().max_bytes()));
   if (slice.has_imex_channel())
     notes.push_back(absl::StrCat("IMEX channel ", slice.imex_channel()));
+  if (slice.throttled() > 0) notes.push_back(absl::StrCat("throttled ", slice.throttled(), "x"));
+  if (slice.kills() > 0) notes.push_back(absl::StrCat(slice.kills(), " killed for going over"));
+  if (missing > 0) notes.push_back(FormatSize(missing) + " missing");
   if (!slice.last_resize_error().empty()) notes.push_back(slice.last_resize_error());
   return {
       std::string(1, LetterOf(index)), slice.spec().name(),       absl::StrJoin(gpus, ","),
@@ -75,28 +81,62 @@ Row RowOf(const v1::Status& status, int index) {
       absl::StrCat(slice.refusals()),  absl::StrJoin(notes, "; ")};
 }
 
+std::string Heading(const v1::Status& status) {
+  std::string text = absl::StrCat("gpuslice ", status.version(), ", driver ",
+                                  status.driver_version(), status.simulated() ? " (simulated)" : "",
+                                  status.keeper() ? ", with a keeper\n" : ", no keeper\n");
+  if (status.drain() == v1::DRAIN_WAITING)
+    text += "DRAINING: no slice is made, and the driver is unloaded when the last has ended.\n";
+  if (status.drain() == v1::DRAIN_DONE)
+    text += "DRAINED: the driver is unloaded until 'gpuslice undrain'.\n";
+  if (!status.ledger_error().empty())
+    absl::StrAppend(&text, "LEDGER: ", status.ledger_error(), "\n");
+  return text;
+}
+
+std::string GpuText(const v1::Status& status, const v1::Gpu& gpu) {
+  std::string text =
+      absl::StrCat("GPU ", gpu.minor(), "  ", gpu.name(), "  ", gpu.uuid(), "\n  [",
+                   Bar(status, gpu), "]\n  ", FormatSize(gpu.reserved_bytes()), " of ",
+                   FormatSize(gpu.capacity_bytes()), " reserved, ", FormatSize(gpu.used_bytes()),
+                   " in use, room for ", FormatSize(gpu.largest_free_bytes()), "\n");
+  if (!gpu.fault().empty()) absl::StrAppend(&text, "  UNHEALTHY: ", gpu.fault(), "\n");
+  return text;
+}
+
+std::string SlicesText(const v1::Status& status) {
+  if (status.slices().empty()) return "No slices.\n";
+  std::vector<Row> rows = {{"", "SLICE", "GPU", "SIZE", "USED", "PROCESSES", "REFUSALS", "NOTES"}};
+  for (int i = 0; i < status.slices_size(); ++i) rows.push_back(RowOf(status, i));
+  for (const v1::Slice& slice : status.slices()) {
+    if (slice.handle_note().empty()) continue;
+    return absl::StrCat(Table(rows),
+                        "\nPOSIX fds are used instead of fabric handles: ", slice.handle_note(),
+                        ".\n");
+  }
+  return Table(rows);
+}
+
+std::string WaitingText(const v1::Status& status) {
+  std::vector<Row> rows = {{"", "WAITING", "GPUS", "SIZE", "FOR"}};
+  for (const v1::WaitingSlice& waiting : status.waiting()) {
+    const v1::SliceSpec& spec = waiting.spec();
+    rows.push_back(
+        {absl::StrCat(rows.size()), spec.name().empty() ? spec.id() : spec.name(),
+         absl::StrCat(std::max(spec.gpu_count(), 1U)), FormatSize(spec.bytes()),
+         absl::FormatDuration(absl::Trunc(absl::Seconds(waiting.seconds()), absl::Seconds(1)))});
+  }
+  return Table(rows);
+}
+
 }  // namespace
 
 std::string StatusText(const v1::Status& status) {
-  std::string text =
-      absl::StrCat("gpuslice ", status.version(), ", driver ", status.driver_version(),
-                   status.simulated() ? " (simulated)" : "", "\n");
-  for (const v1::Gpu& gpu : status.gpus()) {
-    absl::StrAppend(&text, "\nGPU ", gpu.minor(), "  ", gpu.name(), "  ", gpu.uuid(), "\n  [",
-                    Bar(status, gpu), "]\n  ", FormatSize(gpu.reserved_bytes()), " of ",
-                    FormatSize(gpu.capacity_bytes()), " reserved, ", FormatSize(gpu.used_bytes()),
-                    " in use\n");
-  }
-  if (status.slices().empty()) return text + "\nNo slices.\n";
-  std::vector<Row> rows = {{"", "SLICE", "GPU", "SIZE", "USED", "PROCESSES", "REFUSALS", "NOTES"}};
-  for (int i = 0; i < status.slices_size(); ++i) rows.push_back(RowOf(status, i));
-  absl::StrAppend(&text, "\n", Table(rows));
-  for (const v1::Slice& slice : status.slices()) {
-    if (slice.handle_note().empty()) continue;
-    return absl::StrCat(
-        text, "\nPOSIX fds are used instead of fabric handles: ", slice.handle_note(), ".\n");
-  }
-  return text;
+  std::vector<std::string> parts = {Heading(status)};
+  for (const v1::Gpu& gpu : status.gpus()) parts.push_back(GpuText(status, gpu));
+  parts.push_back(SlicesText(status));
+  if (!status.waiting().empty()) parts.push_back(WaitingText(status));
+  return absl::StrJoin(parts, "\n");
 }
 
 }  // namespace gpuslice::cli

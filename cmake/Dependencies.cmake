@@ -21,6 +21,7 @@ if(NOT GPUSLICE_POD_ONLY)
   find_package(CLI11 REQUIRED)
   find_package(nlohmann_json REQUIRED)
   find_package(spdlog REQUIRED)
+  find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)  # Used as headers only.
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
   pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)

@@ -1,0 +1,130 @@
+// `gpuslice drain` and `gpuslice undrain`.
+
+#include <cstdio>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "cli/agent_client.h"
+#include "cli/commands.h"
+#include "common/layout.h"
+#include "common/status_macros.h"
+
+namespace gpuslice::cli {
+namespace {
+
+constexpr absl::Duration kPoll = absl::Milliseconds(100);
+// The agent is away while it loads or unloads the driver, which can be slow on many GPUs.
+constexpr absl::Duration kLongestAbsence = absl::Minutes(2);
+constexpr absl::Duration kLongestRestart = absl::Seconds(10);
+
+void Print(const std::string& line) {
+  puts(line.c_str());
+  fflush(stdout);
+}
+
+// Follows an agent through its restarts.
+class Follower {
+ public:
+  Follower(const AgentClient& agent, absl::Duration timeout)
+      : agent_(agent), deadline_(absl::Now() + timeout) {}
+
+  bool expired() const { return absl::Now() >= deadline_; }
+
+  // Returns the next status that the agent gives.
+  absl::StatusOr<v1::Status> Next() const {
+    const absl::Time give_up = std::min(deadline_, absl::Now() + kLongestAbsence);
+    for (;; absl::SleepFor(kPoll)) {
+      absl::StatusOr<v1::Status> status = agent_.GetStatus(give_up - absl::Now());
+      const bool away =
+          absl::IsUnavailable(status.status()) || absl::IsDeadlineExceeded(status.status());
+      if (!away) return status;
+      if (absl::Now() < give_up) continue;
+      return absl::DeadlineExceededError(
+          "the agent took the request, but hasn't answered since; see 'gpuslice status' and the "
+          "agent's log");
+    }
+  }
+
+ private:
+  const AgentClient& agent_;
+  const absl::Time deadline_;
+};
+
+std::string SlicesOf(const v1::Status& status) {
+  return absl::StrCat(status.slices_size(), status.slices_size() == 1 ? " slice: " : " slices: ",
+                      absl::StrJoin(status.slices(), ", ", [](std::string* out, const auto& slice) {
+                        out->append(slice.spec().name());
+                      }));
+}
+
+absl::Status Request(const AgentClient& agent, bool drain) {
+  for (const absl::Time give_up = absl::Now() + kLongestRestart;; absl::SleepFor(kPoll)) {
+    absl::Status status = agent.Probe();
+    // In the middle of a drain, an agent that is missing is probably starting anew.
+    std::error_code ignored;
+    const bool starting =
+        absl::IsNotFound(status) && fs::exists(agent.state_dir() / layout::kDrain, ignored);
+    if (status.ok()) status = agent.SetDrain(drain);
+    if (!(starting || absl::IsUnavailable(status)) || absl::Now() >= give_up) return status;
+  }
+}
+
+}  // namespace
+
+absl::Status Drain(const DrainOptions& options) {
+  const AgentClient agent(options.state_dir);
+  RETURN_IF_ERROR(Request(agent, true));
+  const Follower follower(agent, options.timeout);
+  for (std::string shown;; absl::SleepFor(kPoll)) {
+    ASSIGN_OR_RETURN(const v1::Status status, follower.Next());
+    if (status.drain() == v1::DRAIN_DONE) {
+      Print("Drained: the GPUs are free, and the agent has unloaded the driver.");
+      return absl::OkStatus();
+    }
+    if (status.drain() == v1::DRAIN_OFF) return absl::AbortedError("the drain was called off");
+    const std::string awaited =
+        status.slices().empty() ? "the agent to unload the driver" : SlicesOf(status);
+    if (std::exchange(shown, awaited) != awaited) Print("Draining: waiting for " + awaited);
+    if (!options.wait) return absl::OkStatus();
+    if (follower.expired()) {
+      return absl::DeadlineExceededError(absl::StrCat(
+          "timed out waiting for ", awaited, "; the drain goes on until 'gpuslice undrain'"));
+    }
+  }
+}
+
+absl::Status Undrain(const DrainOptions& options) {
+  const AgentClient agent(options.state_dir);
+  RETURN_IF_ERROR(Request(agent, false));
+  if (!options.wait) return absl::OkStatus();
+  const Follower follower(agent, options.timeout);
+  ASSIGN_OR_RETURN(v1::Status status, follower.Next());
+  // That is the answer until it has tried the driver.
+  while (status.drain() == v1::DRAIN_WAITING) {
+    if (!status.slices().empty()) return absl::AbortedError("another drain has begun");
+    if (follower.expired())
+      return absl::DeadlineExceededError("timed out waiting for the agent to load the driver");
+    absl::SleepFor(kPoll);
+    ASSIGN_OR_RETURN(status, follower.Next());
+  }
+  if (status.drain() == v1::DRAIN_DONE) {
+    std::set<std::string> causes;
+    for (const v1::Gpu& gpu : status.gpus()) {
+      if (!gpu.fault().empty()) causes.insert(gpu.fault());
+    }
+    return absl::FailedPreconditionError(
+        absl::StrCat("the driver won't load, so the agent stays drained: ",
+                     causes.empty() ? "see the agent's log" : absl::StrJoin(causes, "; ")));
+  }
+  Print(absl::StrCat("Serving ", status.gpus_size(), status.gpus_size() == 1 ? " GPU" : " GPUs",
+                     " with driver ", status.driver_version(), "."));
+  for (const v1::Gpu& gpu : status.gpus()) {
+    if (!gpu.fault().empty())
+      Print(absl::StrCat("GPU ", gpu.minor(), " is unhealthy: ", gpu.fault()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gpuslice::cli

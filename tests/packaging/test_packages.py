@@ -1,0 +1,177 @@
+"""What `make package` makes works away from the checkout."""
+
+import configparser
+import hashlib
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+import yaml
+from harness import BUILD, GIB, ROOT, TENANT
+from isolation import run_isolated
+
+pytestmark = pytest.mark.skipif(
+    not all(map(shutil.which, ["dpkg-shlibdeps", "file", str(ROOT / ".deps/lint/bin/helm")]))
+    or not (ROOT / ".deps/portable").exists(),
+    reason="run 'scripts/install-deps package'",
+)
+IMAGE = "example/gpuslice"
+
+
+def output(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1800, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    """Returns the packages by the ends of their names."""
+    out = tmp_path_factory.mktemp("packages")
+    output("env", f"GPUSLICE_IMAGE={IMAGE}", ROOT / "scripts/package", BUILD, out, umask=0o077)
+    return {file.suffix or file.name: file for file in out.iterdir()}
+
+
+@pytest.fixture(scope="module", params=[".deb", ".gz"])
+def prefix(request, packages, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("unpacked")
+    if request.param == ".deb":
+        output("dpkg-deb", "-x", packages[".deb"], directory)
+    else:
+        output("tar", "-xpf", packages[".gz"], "-C", directory)
+    (top,) = directory.iterdir()
+    return top
+
+
+def run_from(prefix, script, directory):
+    """Runs a script with the installation on its PATH, and with no checkout or build."""
+    hide = "".join(f"mount -t tmpfs tmpfs '{tree}'\n" for tree in (BUILD, ROOT))
+    done = run_isolated(f"{hide}PATH={prefix}/bin:$PATH\n{script}", directory)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_the_programs_run(prefix, tmp_path):
+    shutil.copy(TENANT, tmp_path)
+    script = """
+        gpuslice doctor --simulate 2x80Gi
+        gpuslice run --simulate 2x80Gi --memory 2Gi -- ./tenant info 'alloc a 1024' 'alloc b 1024'
+        gpuslice-keeper --version
+        gpuslice-plugin --version"""
+    said = run_from(prefix, script, tmp_path)
+    assert f"total={2 * GIB} " in said
+    assert "alloc a 1024: ok\nalloc b 1024: CUDA_ERROR_OUT_OF_MEMORY\n" in said
+
+
+def test_find_package_and_the_wheel(prefix, packages, tmp_path):
+    shutil.copytree(ROOT / "tests/library/consumer", tmp_path / "source")
+    output("cmake", "-Ssource", "-Bbuild", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    output("cmake", "--build", "build", cwd=tmp_path)
+    pip = (sys.executable, "-m", "pip", "install", "--no-index", "--no-cache-dir")
+    output(*pip, "--target", tmp_path / "site", packages[".whl"])
+    run = "gpuslice run --simulate 1x8Gi --memory 2Gi --"
+    program = "import gpuslice; print(gpuslice.GrowableBuffer(1000).size)"
+    script = f"{run} build/consumer\nPYTHONPATH=site {run} {sys.executable} -c '{program}'"
+    lines = run_from(prefix, script, tmp_path).splitlines()
+    assert "3000000" in lines and "1000" in lines
+
+
+def test_the_libraries_are_portable_and_every_user_may_read_the_files(prefix):
+    libraries = [prefix / "lib/libgpuslice.so.0", *prefix.glob("lib/gpuslice/*/*.so.1")]
+    assert len(libraries) == 5
+    for library in libraries:
+        headers = output("objdump", "-p", library)
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= 28, library
+        assert str(ROOT) not in headers.replace(str(library), "")
+    assert "Apache License" in (prefix / "share/doc/gpuslice/copyright").read_text()
+    assert [path for path in prefix.rglob("*") if path.stat().st_mode & 0o026 != 0o004] == []
+
+
+def test_the_deb_depends_on_what_its_programs_link(packages, tmp_path):
+    depends = output("dpkg-deb", "-f", packages[".deb"], "Depends")
+    # spdlog is depended on by a name that its package provides.
+    names = {re.sub(r"-fmt\d+$", "", each.split()[0]) for each in depends.split(",")}
+    output("dpkg-deb", "-x", packages[".deb"], tmp_path)
+    headers = output("objdump", "-p", *tmp_path.glob("usr/bin/*"))
+    needed = set(re.findall(r"NEEDED +(\S+)", headers))
+    owners = output("dpkg-query", "-S", *(f"*-linux-gnu/{name}" for name in needed))
+    assert {line.split(":")[0] for line in owners.splitlines()} == names
+
+
+def test_dpkg_installs_it_enables_nothing_and_removes_it(packages, tmp_path):
+    script = f"""
+        mkdir -p root/var/lib/dpkg
+        dpkg="dpkg --root=$PWD/root --log=/dev/null --force-depends --force-script-chrootless"
+        PATH=$PATH:/usr/sbin:/sbin
+        $dpkg -i {packages[".deb"]}
+        root/usr/bin/gpuslice run --simulate 1x8Gi --memory 1Gi -- true
+        test ! -e root/etc
+        $dpkg -i {packages[".deb"]}
+        $dpkg --purge gpuslice
+        test ! -e root/usr"""
+    done = run_isolated(script, tmp_path)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("scripts", "calls"),
+    [
+        ("./postinst configure ''", []),
+        ("./prerm upgrade 2; ./postrm upgrade 2; ./postinst configure 1", ["try-restart agent"]),
+        ("./prerm remove; ./postrm remove", ["stop agent keeper", "--quiet disable agent keeper"]),
+    ],
+    ids=["install", "upgrade", "remove"],
+)
+def test_what_the_deb_asks_of_systemd(packages, tmp_path, scripts, calls):
+    output("dpkg-deb", "--control", packages[".deb"], tmp_path)
+    for name in ("systemctl", "deb-systemd-invoke"):
+        (tmp_path / name).symlink_to(shutil.which("echo"))
+    done = run_isolated(f"mkdir -p /run/systemd/system; PATH=$PWD; {scripts}", tmp_path)
+    said = re.sub(r"gpuslice-|\.service", "", done.stdout).splitlines()
+    assert (done.returncode, said) in [
+        (0, ["daemon-reload", *calls]),
+        (0, [*calls, "daemon-reload"]),
+    ]
+
+
+def test_the_units_are_valid_and_start_programs_of_the_package(prefix, tmp_path):
+    units = sorted((prefix / "lib/systemd/system").iterdir())
+    assert [unit.stem for unit in units] == ["gpuslice-agent", "gpuslice-keeper"]
+    for unit in units:
+        settings = configparser.ConfigParser()
+        settings.read(unit)
+        assert settings["Service"]["ExecStart"].split()[0] == unit.stem
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is not installed")
+    script = f"mount --bind {prefix}/bin /usr/local/bin; systemd-analyze verify --man=no"
+    done = run_isolated(
+        f"{script} {units[0]} {units[1]}", tmp_path, {"SYSTEMD_LOG_TARGET": "console"}
+    )
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_chart_names_the_released_image(packages):
+    version = packages[".tgz"].stem.removeprefix("gpuslice-")
+    manifests = output(
+        ROOT / ".deps/lint/bin/helm", "template", "--kube-version=1.34.0", packages[".tgz"]
+    )
+    pods = [
+        each["spec"]["template"]["spec"]
+        for each in yaml.safe_load_all(manifests)
+        if each and each["kind"] == "DaemonSet"
+    ]
+    assert {each["image"] for pod in pods for each in pod["containers"]} == {f"{IMAGE}:{version}"}
+    with tarfile.open(packages[".tgz"]) as chart:
+        assert "gpuslice/LICENSE" in chart.getnames()
+
+
+def test_the_checksums_cover_every_package(packages):
+    assert set(packages) == {".deb", ".gz", ".whl", ".tgz", "SHA256SUMS"}
+    assert set(packages["SHA256SUMS"].read_text().splitlines()) == {
+        f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}"
+        for file in packages.values()
+        if file.suffix
+    }
