@@ -22,13 +22,15 @@ add_executable(gpuslice-keeper keeper/main.cc)
 target_link_libraries(gpuslice-keeper PRIVATE keeper_core CLI11::CLI11)
 install(TARGETS gpuslice-agent gpuslice-keeper)
 
+if(GPUSLICE_TESTS)
+  add_library(test_node STATIC test_node.cc)
+  target_link_libraries(test_node PUBLIC agent_node sim_install GTest::gmock)
+  target_compile_options(test_node PRIVATE -O0)
+  target_compile_definitions(test_node PUBLIC
+                             GPUSLICE_TESTDATA="${CMAKE_CURRENT_SOURCE_DIR}/testdata")
+  add_dependencies(test_node sim_cuda sim_nvml)
+endif()
 gpuslice_test(agent_test
   SOURCES carver_test.cc fault_test.cc group_test.cc health_test.cc keeper/keeper_test.cc
-          ledger_test.cc line_test.cc node_test.cc property_test.cc slice_test.cc test_node.cc
-          watchdog_test.cc
-  LIBRARIES agent_node sim_install)
-if(GPUSLICE_TESTS)
-  target_compile_definitions(agent_test PRIVATE
-                             GPUSLICE_TESTDATA="${CMAKE_CURRENT_SOURCE_DIR}/testdata")
-  add_dependencies(agent_test sim_cuda sim_nvml)
-endif()
+          ledger_test.cc line_test.cc node_test.cc property_test.cc slice_test.cc watchdog_test.cc
+  LIBRARIES test_node)

@@ -38,6 +38,7 @@ absl::StatusOr<Stock> Card::Reserve(Bytes size, Bytes sold) {
   pooled_ = pool_.bytes();
   reserved_ += size;
   sold_ += sold;
+  Stir();
   return memory;
 }
 
@@ -53,6 +54,7 @@ void Card::Unreserve(Bytes size, Bytes sold, Stock memory) {
   sold_ -= sold;
   AddToPool(std::move(memory));
   RefillLocked();
+  Stir();
 }
 
 Stock Card::Compensate(Bytes amount) {

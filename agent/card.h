@@ -57,6 +57,10 @@ class Card {
   // Makes up for memory that a slice couldn't carve again. Returns at most `amount`, at once.
   Stock Compensate(Bytes amount);
 
+  // A slice stirs its cards whenever its books may need the watchdog's next round.
+  void Stir() { stirred_.store(true, std::memory_order_relaxed); }
+  bool TakeStirred() { return stirred_.exchange(false); }
+
   // Takes back what the pool lacks, as far as it is free.
   void RefillPool();
   // Call it before shutting down, so that ending slices aren't carved again.
@@ -82,6 +86,7 @@ class Card {
   std::atomic<Bytes> pooled_ = 0;
 
   std::atomic<Bytes> claimed_ = 0;
+  std::atomic<bool> stirred_ = false;
 };
 
 }  // namespace gpuslice

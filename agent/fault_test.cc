@@ -21,7 +21,7 @@ class FaultTest : public NodeTest, public testing::WithParamInterface<bool> {
   std::string SettledBooks() {
     RunFor(200ms);
     v1::Status status = node_->Status();
-    std::string books = DecodeLedger(ReadFile(LedgerPath()).value())->DebugString();
+    std::string books = SavedLedger();
     for (v1::Slice& slice : *status.mutable_slices()) {
       slice.clear_last_resize_error();
       slice.clear_resizes();

@@ -182,11 +182,16 @@ void Node::CheckHealth() {
 }
 
 void Node::Watch() {
-  const Entries entries = Snapshot();
-  std::vector<Watchdog::Tenant> tenants;
-  tenants.reserve(entries.size());
-  for (const auto& entry : entries) tenants.push_back({entry->slice.get(), OwnerOf(entry->record)});
-  for (const auto& card : cards_) watchdog_.Check(*card, tenants);
+  for (const auto& card : cards_) {
+    if (!watchdog_.Due(*card)) continue;
+    const Entries entries = Snapshot();
+    std::vector<Watchdog::Tenant> tenants;
+    for (const auto& entry : entries) {
+      if (std::ranges::count(entry->cards, card.get()) > 0)
+        tenants.push_back({entry->slice.get(), OwnerOf(entry->record)});
+    }
+    watchdog_.Check(*card, tenants);
+  }
 }
 
 void Node::Tidy() {

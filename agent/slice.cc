@@ -46,6 +46,10 @@ std::optional<size_t> Slice::IndexOf(const std::string& uuid) const {
   return std::nullopt;
 }
 
+void Slice::Stir() const {
+  for (const auto& share : shares_) share->card().Stir();
+}
+
 void Slice::Publish(const char* reason, std::string message, bool warning) const {
   events_.Publish({id(), reason, std::move(message), warning});
 }
@@ -58,6 +62,7 @@ void Slice::Disconnect(const Peer& peer) {
   process.session = 0;
   process.since = host_.Now();
   process.recall.Reset();
+  Stir();
 }
 
 bool Slice::CountConnection() {
@@ -123,6 +128,7 @@ bool Slice::ReapLocked(bool check_connected, pid_t asking) {
 
 void Slice::BalanceAll() {
   for (const auto& share : shares_) share->Balance(host_.Now());
+  Stir();  // A sibling may have got chunks back.
 }
 
 void Slice::ReadGauges() {

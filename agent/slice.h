@@ -180,6 +180,7 @@ class Slice {
   Group::Owner OwnerOf(const Process& process) const {
     return {config_.recorder.get(), process.token};
   }
+  void Stir() const;
   void Publish(const char* reason, std::string message, bool warning) const;
 
   // slice.cc

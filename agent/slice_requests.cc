@@ -45,6 +45,7 @@ Slice::Reply Slice::Handle(Peer& peer, wire::Message request) {
   if (result == Result::kBusy) NoteLimitLocked("requests a second");
   if (result == Result::kTooMany) NoteLimitLocked("named buffers, IPC handles or open files");
   config_.recorder->Flush();
+  Stir();
   reply.message.head.result = result;
   if (result != Result::kOk) reply.chunks.clear();
   if (result == Result::kOutOfMemory && (request.head.flags & wire::kTrial) == 0) ++usage_.refusals;

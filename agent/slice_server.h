@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <thread>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "agent/slice.h"
@@ -43,7 +42,7 @@ class SliceServer {
   UniqueFd stop_;
   UniqueFd poller_;
   std::map<int, Connection> connections_;
-  std::vector<char> buffer_;
+  wire::Buffer buffer_;
   std::thread thread_;
 };
 

@@ -74,6 +74,10 @@ Bytes Slice::Observe(const Card& card, const ProcessMemory& sample, std::set<pid
   Enforce(share, watches_[*gpu]);
   share.MergeIdle();
   Snapshot();
+  const bool all_known = std::ranges::all_of(processes_, [](const auto& entry) {
+    return entry.second.session != 0 || entry.second.reported;
+  });
+  if (!all_known || share.Free() < 0 || share.Missing() > 0 || share.Opening() > 0) Stir();
   return share.Idle() + share.Leased() + share.Lent();
 }
 

@@ -146,7 +146,7 @@ void FakeProcess::Reconnect() {
 Result FakeProcess::Hello(uint64_t token) {
   token_ = token;
   const int gauges = gauges_.get();
-  std::vector<char> buffer;
+  wire::Buffer buffer;
   wire::Send(socket(), {.head = {.op = Op::kHello, .token = token}}, {&gauges, 1});
   answer = wire::Receive(socket(), buffer).value();
   if (!answer.fds.empty()) recalls_ = std::move(answer.fds[0]);
@@ -155,7 +155,7 @@ Result FakeProcess::Hello(uint64_t token) {
 
 Result FakeProcess::Ask(wire::Head head, const std::string& text,
                         std::vector<wire::Entry> entries) {
-  std::vector<char> buffer;
+  wire::Buffer buffer;
   if (head.loans == wire::Loans{} && head.gpu < loans.size()) head.loans = loans[head.gpu];
   wire::Send(socket(), {head, std::move(entries), text});
   answer = wire::Receive(socket(), buffer).value();
@@ -384,8 +384,13 @@ std::string NodeTest::Books() {
   for (const auto& entry : fs::directory_iterator(options_.state_dir / layout::kSlicesDir)) {
     directories.insert(entry.path().filename());
   }
-  return absl::StrCat(books, DecodeLedger(ReadFile(LedgerPath()).value())->DebugString(),
-                      absl::StrJoin(directories, "\n"));
+  return absl::StrCat(books, SavedLedger(), absl::StrJoin(directories, "\n"));
+}
+
+std::string NodeTest::SavedLedger() const {
+  v1::Ledger ledger = DecodeLedger(ReadFile(LedgerPath()).value()).value();
+  for (v1::Ledger::Slice& slice : *ledger.mutable_slices()) slice.clear_keys();
+  return ledger.DebugString();
 }
 
 std::shared_ptr<void> NodeTest::BreakLedger() {

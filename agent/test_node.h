@@ -186,6 +186,8 @@ class NodeTest : public testing::Test {
 
   // Returns the status, the driver's free memory, the saved ledger and the slices' directories.
   std::string Books();
+  // Returns the ledger's file as text, without what is random.
+  std::string SavedLedger() const;
   fs::path LedgerPath() const;
   // Makes the ledger impossible to write until the result is destroyed.
   std::shared_ptr<void> BreakLedger();

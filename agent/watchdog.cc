@@ -10,18 +10,30 @@ namespace {
 
 // NVML lists a process for a moment after its slice has seen it end.
 constexpr std::chrono::milliseconds kStrangerGrace(300);
+// Covers what shows in neither the free memory nor the books, such as a new peak inside an arena.
+constexpr std::chrono::seconds kLongestRest(2);
 
 }  // namespace
 
-void Watchdog::Check(const Card& card, std::span<const Tenant> tenants) {
+bool Watchdog::Due(Card& card) {
+  const Round& last = rounds_[&card];
+  return card.TakeStirred() || host_.Now() - last.at >= kLongestRest ||
+         card.device().FreeMemory() != last.free;
+}
+
+void Watchdog::Check(Card& card, std::span<const Tenant> tenants) {
+  Round& round = rounds_[&card];
+  // Read first, so that whatever the sample misses makes the next round due.
+  round.free = card.device().FreeMemory();
   const std::optional<ProcessMemory> sample = card.device().Processes();
-  if (!sample) return;
-  std::set<pid_t>& seen = seen_[&card];
+  if (!sample) return card.Stir();
+  round.at = host_.Now();
+  std::set<pid_t>& seen = round.seen;
   std::set<pid_t> unclaimed;
   for (const auto& [pid, used] : *sample) {
     unclaimed.insert(pid);
     if (seen.contains(pid)) continue;
-    if (Slice* home = FindHome(pid, card, tenants)) home->Adopt(pid);
+    if (Slice* home = FindHome(pid, tenants)) home->Adopt(pid);
   }
   seen = unclaimed;
 
@@ -29,11 +41,12 @@ void Watchdog::Check(const Card& card, std::span<const Tenant> tenants) {
   for (const Tenant& tenant : tenants) accounted += tenant.slice->Observe(card, *sample, unclaimed);
 
   int kills = 0;
-  std::map<pid_t, Stranger>& strangers = strangers_[&card];
+  std::map<pid_t, Stranger>& strangers = round.strangers;
   std::erase_if(strangers, [&](const auto& entry) { return !unclaimed.contains(entry.first); });
   for (pid_t pid : unclaimed) {
     Stranger& stranger = strangers.try_emplace(pid, Stranger{host_.Now()}).first->second;
     if (stranger.handled) continue;
+    card.Stir();
     seen.erase(pid);  // Its slice may be newer than this round's list of tenants.
     if (host_.Now() - stranger.since < kStrangerGrace) continue;
     stranger.handled = true;
@@ -50,10 +63,10 @@ void Watchdog::Check(const Card& card, std::span<const Tenant> tenants) {
   findings.kills += kills;
 }
 
-Slice* Watchdog::FindHome(pid_t pid, const Card& card, std::span<const Tenant> tenants) const {
+Slice* Watchdog::FindHome(pid_t pid, std::span<const Tenant> tenants) const {
   auto find = [&](auto matches) -> Slice* {
     const auto at = std::ranges::find_if(tenants, matches);
-    return at != tenants.end() && at->slice->Uses(card) ? at->slice : nullptr;
+    return at != tenants.end() ? at->slice : nullptr;
   };
   if (const std::string id = host_.MountedSlice(pid); !id.empty()) {
     return find([&](const Tenant& tenant) { return tenant.slice->id() == id; });

@@ -30,8 +30,11 @@ class Watchdog {
   Watchdog(const Host& host, Events& events, bool kill_strangers)
       : host_(host), events_(events), kill_strangers_(kill_strangers) {}
 
-  // One round for one GPU. Call it from one thread.
-  void Check(const Card& card, std::span<const Tenant> tenants);
+  // Call these two from one thread. A round is due unless the GPU's free memory and its slices'
+  // books are as the last round left them, and that was recent.
+  bool Due(Card& card);
+  // One round for one GPU, whose slices are `tenants`.
+  void Check(Card& card, std::span<const Tenant> tenants);
 
   // Thread-safe.
   Findings FindingsOn(const Card& card) const;
@@ -42,15 +45,22 @@ class Watchdog {
     bool handled = false;
   };
 
-  Slice* FindHome(pid_t pid, const Card& card, std::span<const Tenant> tenants) const;
+  // What the last round on one GPU saw.
+  struct Round {
+    Time at;
+    std::optional<Bytes> free;
+    std::set<pid_t> seen;
+    std::map<pid_t, Stranger> strangers;
+  };
+
+  Slice* FindHome(pid_t pid, std::span<const Tenant> tenants) const;
   // Returns whether it killed the process.
   bool Confront(pid_t pid, Bytes used, const Card& card);
 
   const Host& host_;
   Events& events_;
   const bool kill_strangers_;
-  std::map<const Card*, std::set<pid_t>> seen_;  // In the last round's sample.
-  std::map<const Card*, std::map<pid_t, Stranger>> strangers_;
+  std::map<const Card*, Round> rounds_;
 
   mutable absl::Mutex mutex_;
   std::map<const Card*, Findings> findings_ ABSL_GUARDED_BY(mutex_);

@@ -55,9 +55,8 @@ bool Send(int socket, const Message& message, std::span<const int> fds) {
   return SendPacket(socket, Encode(message), fds);
 }
 
-std::optional<Message> Receive(int socket, std::vector<char>& buffer) {
-  buffer.resize(kMaxMessage + 1);  // A longer message is cut to a length that Decode refuses.
-  std::optional<Packet> packet = ReceivePacket(socket, buffer);
+std::optional<Message> Receive(int socket, Buffer& buffer) {
+  std::optional<Packet> packet = ReceivePacket(socket, buffer.span());
   std::optional<Message> message = packet ? Decode(packet->bytes) : std::nullopt;
   if (message) message->fds = std::move(packet->fds);
   return message;

@@ -10,6 +10,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -138,9 +139,19 @@ std::optional<Message> Decode(std::span<const char> bytes);
 // Returns false if the message wasn't sent. Never raises SIGPIPE.
 bool Send(int socket, const Message& message, std::span<const int> fds = {});
 
+// Scratch space for Receive. It isn't cleared, so only what messages reach becomes resident.
+class Buffer {
+ public:
+  std::span<char> span() { return {bytes_.get(), kSize}; }
+
+ private:
+  static constexpr size_t kSize = kMaxMessage + 1;  // Decode refuses a message that is cut to this.
+  std::unique_ptr<char[]> bytes_{new char[kSize]};
+};
+
 // Returns nullopt at the end of the connection or for a malformed message. Fds are missing from
-// the message if the process had no room for them. `buffer` is scratch space.
-std::optional<Message> Receive(int socket, std::vector<char>& buffer);
+// the message if the process had no room for them.
+std::optional<Message> Receive(int socket, Buffer& buffer);
 
 // These take paths of any length. They return an invalid fd and set errno on failure.
 UniqueFd Connect(const std::string& directory);

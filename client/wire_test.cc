@@ -65,19 +65,22 @@ TEST(Version1, AnAnswerKeepsItsBytes) {
 
 TEST(Version1, KeepsItsNumbers) {
   int next = 1;
-  for (const Op op : {Op::kHello, Op::kQuery, Op::kTake, Op::kFetch, Op::kReturn, Op::kClaim,
-                      Op::kBorrow, Op::kSettle, Op::kExport, Op::kUnexport, Op::kImport,
-                      Op::kCreateNamed, Op::kOpenNamed, Op::kCommitNamed, Op::kRemoveNamed}) {
+  for (const Op op :
+       {Op::kHello, Op::kQuery, Op::kTake, Op::kFetch, Op::kReturn, Op::kClaim, Op::kBorrow,
+        Op::kSettle, Op::kExport, Op::kUnexport, Op::kImport, Op::kCreateNamed, Op::kOpenNamed,
+        Op::kCommitNamed, Op::kRemoveNamed, Op::kClaimed}) {
     EXPECT_EQ(static_cast<int>(op), next++);
   }
   next = 0;
-  for (const Result result : {Result::kOk, Result::kRetry, Result::kOutOfMemory, Result::kInvalid,
-                              Result::kNotFound, Result::kExists, Result::kNotCommitted,
-                              Result::kTooMany, Result::kWrongGpu, Result::kUnsupported}) {
+  for (const Result result :
+       {Result::kOk, Result::kRetry, Result::kOutOfMemory, Result::kInvalid, Result::kNotFound,
+        Result::kExists, Result::kNotCommitted, Result::kTooMany, Result::kWrongGpu,
+        Result::kUnsupported, Result::kBusy}) {
     EXPECT_EQ(static_cast<int>(result), next++);
   }
   next = 0;
-  for (const Flags flag : {kArena, kProcesses, kUpTo, kOverLimit, kContended, kLastTry, kTrial}) {
+  for (const Flags flag :
+       {kArena, kProcesses, kUpTo, kOverLimit, kContended, kLastTry, kTrial, kImported}) {
     EXPECT_EQ(flag, 1U << next++);
   }
   EXPECT_EQ(offsetof(Gauges, gpus[1].cached), 24);
@@ -129,7 +132,7 @@ class Socket : public testing::Test {
   TempDir temp;
   UniqueFd process;
   UniqueFd agent;
-  std::vector<char> buffer;
+  Buffer buffer;
 };
 
 TEST_F(Socket, CarriesTheLargestMessageWithFdsThatExecCloses) {

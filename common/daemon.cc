@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <random>
 
+#include "absl/synchronization/mutex.h"
 #include "common/text.h"
 
 namespace gpuslice {
@@ -27,6 +28,8 @@ const char* Version() { return GPUSLICE_VERSION; }
 void InitDaemon() {
   spdlog::set_default_logger(spdlog::stderr_logger_mt("gpuslice"));
   spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
+  // Debian's abseil has this on, and then walks the stack at each lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const sigset_t signals = StopSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   signal(SIGPIPE, SIG_IGN);

@@ -20,6 +20,8 @@ using wire::Op;
 using wire::Result;
 
 constexpr std::chrono::milliseconds kReconnectPause(20);
+// Hundreds of idle programs that knock more often would slow the agent's start.
+constexpr std::chrono::milliseconds kLongestIdlePause(250);
 constexpr std::chrono::milliseconds kBusyPause(1);
 constexpr int kTriesBeforeComplaint = 250;
 
@@ -224,10 +226,13 @@ bool Connection::AwaitRecall(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   if (!socket_.valid()) Connect();
   const std::shared_ptr<UniqueFd> recalls = recalls_;
-  const bool ended = ended_;
+  idle_pause_ = recalls != nullptr
+                    ? kReconnectPause / 2
+                    : std::clamp(2 * idle_pause_, kReconnectPause, kLongestIdlePause);
+  const std::chrono::milliseconds pause = ended_ ? timeout : idle_pause_;
   lock.unlock();
   if (recalls == nullptr) {
-    std::this_thread::sleep_for(ended ? timeout : kReconnectPause);
+    std::this_thread::sleep_for(pause);
     return false;
   }
   pollfd wait{.fd = recalls->get(), .events = POLLIN};

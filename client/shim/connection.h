@@ -88,7 +88,8 @@ class Connection {
   UniqueFd socket_;
   std::shared_ptr<UniqueFd> recalls_;
   bool ended_ = false;
-  std::vector<char> buffer_;
+  std::chrono::milliseconds idle_pause_{0};  // Between AwaitRecall's tries to connect.
+  wire::Buffer buffer_;
   wire::Loans loans_[wire::kMaxGpus];
   std::unordered_map<uint64_t, Held> held_;
   std::deque<wire::Message> untold_;

@@ -51,7 +51,7 @@ const Nvml& RealNvml() {
 nvmlReturn_t QuerySlice(uint32_t flags, std::vector<wire::Message>& gpus) {
   const Uncancellable uncancellable;
   const std::string directory = FindSliceDir();
-  std::vector<char> buffer;
+  wire::Buffer buffer;
   for (int tries = 0; tries < 1500 && !SliceIsGone(directory); ++tries) {
     const UniqueFd socket = wire::Connect(directory);
     for (gpus.clear(); socket.valid();) {
