@@ -140,7 +140,8 @@ absl::StatusOr<Device> OpenDevice(const Hardware& hardware, nvmlDevice_t handle,
   return Device(driver, nvml, *ordinal, handle, std::move(info));
 }
 
-absl::Status OpenDevices(const std::vector<std::string>& only, Hardware& hardware) {
+absl::Status OpenDevices(const HardwareOptions& options, Hardware& hardware) {
+  const std::vector<std::string>& only = options.only_gpus;
   const Nvml& nvml = hardware.nvml;
   const CUresult init = hardware.driver.cuInit(0);
   std::set<std::string> unmatched;
@@ -163,8 +164,9 @@ absl::Status OpenDevices(const std::vector<std::string>& only, Hardware& hardwar
     }
   }
   if (count > 0 && !unmatched.empty()) {
-    return Unusable("--only-gpus names ", Quote(*unmatched.begin()),
-                    ", which is no GPU here; 'nvidia-smi -L' lists indexes and UUIDs");
+    skipped.push_back(Unusable("--only-gpus names ", Quote(*unmatched.begin()),
+                               ", which is no GPU here; 'nvidia-smi -L' lists indexes and UUIDs"));
+    if (!options.may_have_lost_gpus) return skipped.back();
   }
   if (hardware.devices.empty()) return skipped.empty() ? NoGpu() : skipped.front();
   for (const absl::Status& why : skipped) spdlog::warn("not slicing a GPU: {}", Message(why));
@@ -192,7 +194,7 @@ absl::StatusOr<std::unique_ptr<Hardware>> Hardware::Open(const HardwareOptions& 
     return Unusable("the NVIDIA driver doesn't answer (", nvml.nvmlErrorString(result),
                     "); check that nvidia-smi works, ", kSimulateHint);
   }
-  RETURN_IF_ERROR(OpenDevices(options.only_gpus, *hardware));
+  RETURN_IF_ERROR(OpenDevices(options, *hardware));
 
   char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE] = "unknown";
   nvml.nvmlSystemGetDriverVersion(version, sizeof(version));

@@ -16,6 +16,8 @@ struct HardwareOptions {
   std::optional<fs::path> driver_root;    // Unset: wherever the loader finds the driver.
   std::optional<fs::path> simulator_dir;  // An installed simulated driver, to use instead.
   std::vector<std::string> only_gpus;     // UUIDs or nvidia-smi indexes; empty for all.
+  // One of `only_gpus` that is missing may have failed, and must not take the others with it.
+  bool may_have_lost_gpus = false;
 };
 
 // The loaded driver, and the GPUs that can be sliced.

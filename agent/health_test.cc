@@ -139,6 +139,19 @@ TEST_F(HealthTest, ADrainRefusesNewSlicesOutlivesTheAgentAndWaitsForTheLastSlice
   EXPECT_EQ(saved.gpus(1).capacity_bytes(), Gpu(1).capacity_bytes());
 }
 
+TEST_F(HealthTest, AfterADrainTheGpusAreTakenAsTheyAreFound) {
+  machine_->control.RaiseXid(0, 48);
+  machine_->control.LoseGpu(1);
+  RunFor(100ms);
+  ASSERT_THAT(node_->SetDrain(true), IsOk());
+  ASSERT_TRUE(node_->FinishDrain());
+  node_.reset();
+  machine_->hardware->devices.pop_back();
+  Restart();
+  ASSERT_THAT(node_->Status().gpus(), SizeIs(1));
+  EXPECT_EQ(Gpu(0).fault(), "");
+}
+
 TEST_F(HealthTest, ADrainCanBeCalledOff) {
   ASSERT_THAT(node_->SetDrain(true), IsOk());
   ASSERT_THAT(node_->SetDrain(false), IsOk());

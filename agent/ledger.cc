@@ -81,6 +81,11 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const fs::path& state_dir,
       saved = std::move(spare);
     }
   }
+  // The last agent may have been unable to write the file.
+  if (const auto spare = DecodeLedger(copy.value_or(""));
+      saved.ok() && spare.ok() && spare->edition() > saved->edition()) {
+    saved = spare;
+  }
   if (absl::IsNotFound(saved.status())) saved = v1::Ledger();
   RETURN_IF_ERROR(saved.status());
   saved->set_version(kVersion);
@@ -97,6 +102,7 @@ absl::Status Ledger::Update(const std::function<void(v1::Ledger&)>& change) {
   absl::MutexLock lock(&mutex_);
   v1::Ledger changed = contents_;
   change(changed);
+  changed.set_edition(contents_.edition() + 1);
   const std::string bytes = EncodeLedger(changed);
   RETURN_IF_ERROR(Save(bytes));
   contents_ = std::move(changed);
@@ -116,6 +122,7 @@ absl::Status Ledger::UpdateSlice(const std::string& id,
 absl::Status Ledger::Amend(const std::function<void(v1::Ledger&)>& change) {
   absl::MutexLock lock(&mutex_);
   change(contents_);
+  contents_.set_edition(contents_.edition() + 1);
   const std::string bytes = EncodeLedger(contents_);
   on_change_(bytes);
   return Save(bytes);

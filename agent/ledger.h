@@ -22,8 +22,8 @@ class Ledger {
 
   using OnChange = std::function<void(const std::string& file_contents)>;
 
-  // Starts empty if the file is from another boot. If it is missing or damaged and there is a
-  // `copy`, that takes its place; otherwise a bad file is an error, and stays as it is.
+  // Starts empty if the file is from another boot. If it is missing, damaged or older than `copy`,
+  // that takes its place; with no copy a bad file is an error, and stays as it is.
   static absl::StatusOr<std::unique_ptr<Ledger>> Open(const fs::path& state_dir,
                                                       const std::string& boot_id,
                                                       const std::optional<std::string>& copy,

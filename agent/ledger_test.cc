@@ -112,6 +112,17 @@ TEST_F(LedgerTest, AFileThatCouldNotBeWrittenIsReportedAndWrittenLater) {
   EXPECT_THAT(DecodeLedger(ReadFile(LedgerPath()).value())->slices(), IsEmpty());
 }
 
+TEST_F(LedgerTest, WhatEndedWhileTheFileCouldNotBeWrittenStaysEnded) {
+  StartKeeper();
+  RunFor(100ms);
+  {
+    const auto broken = BreakLedger();
+    Release("a");
+  }
+  Restart();
+  EXPECT_THAT(node_->Status().slices(), IsEmpty());
+}
+
 TEST_F(LedgerTest, ASliceEndsEvenIfTheLedgerCannotBeWritten) {
   {
     const auto broken = BreakLedger();

@@ -121,7 +121,10 @@ absl::StatusOr<std::unique_ptr<Hardware>> LoadDriver(const AgentFlags& flags) {
         sim::Install(*dir, flags.simulate, InstalledLibraryDir(layout::kInstalledSim));
     if (!error.empty()) return absl::InvalidArgumentError("--simulate: " + error);
   }
-  return Hardware::Open(flags.hardware);
+  HardwareOptions options = flags.hardware;
+  std::error_code ignored;
+  options.may_have_lost_gpus = fs::exists(flags.node.state_dir / layout::kLedger, ignored);
+  return Hardware::Open(options);
 }
 
 absl::StatusOr<Next> Serve(const AgentFlags& flags) {

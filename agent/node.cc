@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "agent/spec.h"
 #include "common/layout.h"
@@ -151,10 +152,16 @@ absl::Status Node::SetDrain(bool drain) {
 
 bool Node::FinishDrain() {
   if (!draining_ || !change_mutex_.TryLock()) return false;
-  closed_ = draining_ && Snapshot().empty() && drain_file_.Write(v1::DRAIN_DONE, Status()).ok();
-  const bool finished = closed_;
-  change_mutex_.Unlock();
-  return finished;
+  const absl::Cleanup unlock = [&] { change_mutex_.Unlock(); };
+  if (!draining_ || !Snapshot().empty()) return false;
+  if (const absl::Status written = drain_file_.Write(v1::DRAIN_DONE, Status()); !written.ok()) {
+    if (std::exchange(drain_error_, written) != written)
+      spdlog::error("cannot finish the drain: {}", Message(written));
+    return false;
+  }
+  // GPUs are reset or replaced in a drain, so the next agent should take them as it finds them.
+  ledger_->Amend([](v1::Ledger& ledger) { ledger.clear_gpus(); }).IgnoreError();
+  return closed_ = true;
 }
 
 void Node::CheckHealth() {
@@ -163,7 +170,9 @@ void Node::CheckHealth() {
     const std::string fault = health_.ReportOn(gpu).fault;
     ledger_
         ->Amend([&](v1::Ledger& ledger) {
-          ledger.mutable_gpus(static_cast<int>(gpu))->set_fault(fault);
+          for (v1::Ledger::Gpu& saved : *ledger.mutable_gpus()) {
+            if (saved.uuid() == card.uuid()) saved.set_fault(fault);
+          }
         })
         .IgnoreError();
     Event event = fault.empty()

@@ -130,6 +130,7 @@ class Node final : public Api {
   // Held while a slice is made or ended. Nothing that a program or a scrape does waits for it.
   absl::Mutex change_mutex_;
   bool closed_ ABSL_GUARDED_BY(change_mutex_) = false;
+  absl::Status drain_error_ ABSL_GUARDED_BY(change_mutex_);  // The last that was logged.
 
   mutable absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(change_mutex_);
   std::map<std::string, std::shared_ptr<Entry>> entries_ ABSL_GUARDED_BY(mutex_);

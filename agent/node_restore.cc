@@ -57,9 +57,12 @@ absl::Status Node::RestoreCards(const v1::Ledger& saved) {
     if (!gpu.fault().empty()) health_.Restore(cards_.size(), gpu.fault());
     cards_.push_back(std::make_unique<Card>(device, gpu.usable_bytes(), options_.cards));
   }
-  // One that still answers has been left out on purpose.
+  // With no GPU in common it is another machine, as after a simulation.
+  auto present = [&](const v1::Ledger::Gpu& gpu) { return CardOf(gpu.uuid()) != nullptr; };
+  const bool same_machine = std::ranges::any_of(saved.gpus(), present);
   for (const v1::Ledger::Gpu& before : saved.gpus()) {
-    if (CardOf(before.uuid()) != nullptr || hardware_.Answers(before.uuid())) continue;
+    // One that still answers has been left out on purpose.
+    if (!same_machine || present(before) || hardware_.Answers(before.uuid())) continue;
     lost_gpus_.push_back(before);
     *gpus.Add() = before;
   }

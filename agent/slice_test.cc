@@ -67,6 +67,20 @@ TEST_F(SliceTest, ProcessesChunksAndLoansShareOneBudget) {
   EXPECT_EQ(DriverFree(), options_.cards.headroom);
 }
 
+TEST_F(SliceTest, AFloodOfRequestsIsRefusedForAMomentAndCostsNoNeighbour) {
+  Create(Spec("b", 1_GiB));
+  FakeProcess& flood = Join("a");
+  int64_t served = 0;
+  while (flood.Ask({.op = Op::kUnexport}) == Result::kOk)
+    ASSERT_LT(++served, limits::kRequestBurst);
+  EXPECT_EQ(served, limits::kRequestBurst - 2);  // The connection and its hello count too.
+  EXPECT_EQ(flood.Take(kPage), Result::kBusy);
+  EXPECT_EQ(Join("b").Take(kPage), Result::kOk);
+  EXPECT_THAT(EventsWith("Throttled"), ElementsAre(HasSubstr("requests a second")));
+  host().Advance(1ms);
+  EXPECT_EQ(flood.Take(kPage), Result::kOk);
+}
+
 TEST_F(SliceTest, AGuessIsLentAsFarAsItFits) {
   FakeProcess& process = Join("a");
   ASSERT_EQ(process.Borrow(3_GiB, 0, wire::kUpTo), Result::kOk);

@@ -389,6 +389,7 @@ std::string NodeTest::Books() {
 
 std::string NodeTest::SavedLedger() const {
   v1::Ledger ledger = DecodeLedger(ReadFile(LedgerPath()).value()).value();
+  ledger.clear_edition();
   for (v1::Ledger::Slice& slice : *ledger.mutable_slices()) slice.clear_keys();
   return ledger.DebugString();
 }

@@ -186,7 +186,7 @@ class NodeTest : public testing::Test {
 
   // Returns the status, the driver's free memory, the saved ledger and the slices' directories.
   std::string Books();
-  // Returns the ledger's file as text, without what is random.
+  // Returns the ledger's file as text, without its keys and edition.
   std::string SavedLedger() const;
   fs::path LedgerPath() const;
   // Makes the ledger impossible to write until the result is destroyed.

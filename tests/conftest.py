@@ -19,4 +19,4 @@ def pytest_collection_modifyitems(items):
 def start_agent():
     """Starts agents with the given flags, and stops them and their tenants after the test."""
     with contextlib.ExitStack() as stack:
-        yield lambda *flags: stack.enter_context(Agent(*flags))
+        yield lambda *flags, **options: stack.enter_context(Agent(*flags, **options))

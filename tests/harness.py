@@ -92,7 +92,8 @@ class Program:
 class Agent:
     """A gpuslice-agent with a state directory and a metrics port of its own."""
 
-    def __init__(self, *flags):
+    def __init__(self, *flags, keeper=False, files=None):
+        """`files` limits how many the agent may have open."""
         self.state = Path(tempfile.mkdtemp(prefix="gpuslice-test-"))
         self.state.chmod(0o755)
         with socket.socket() as probe:
@@ -100,8 +101,12 @@ class Agent:
             self.address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.flags = flags
         self.programs = []
+        self.keeper = keeper
+        self._prefix = ("prlimit", f"--nofile={files}") if files else ()
 
     def __enter__(self):
+        if self.keeper:
+            self.start_keeper()
         self.start()
         return self
 
@@ -114,16 +119,27 @@ class Agent:
             assert self.daemon.wait(30) in (0, -signal.SIGKILL), self.log()
         finally:
             self.daemon.kill()
+            if self.keeper:
+                self.keeper.kill()
             shutil.rmtree(self.state)
 
     def start(self):
         """Starts it, or starts it again after `daemon.kill()`."""
         self.daemon = Program(
-            *(BUILD / "bin/gpuslice-agent", "--state-dir", self.state),
+            *(*self._prefix, BUILD / "bin/gpuslice-agent", "--state-dir", self.state),
             *("--metrics-address", self.address, *self.flags),
         )
         eventually(lambda: " serves " in self.log() or self.daemon.process.poll(), "the agent")
         assert self.daemon.process.poll() is None, self.log()
+
+    def start_keeper(self):
+        self.keeper = Program(BUILD / "bin/gpuslice-keeper", "--state-dir", self.state)
+        eventually(lambda: " serves " in self.keeper.errors(), "the keeper")
+
+    def simulator(self, *command):
+        """Steers the simulated driver."""
+        control = (BUILD / "testbin/sim-control", self.state / "sim")
+        return subprocess.check_output([*control, *command], text=True)
 
     def log(self):
         return self.daemon.errors()
@@ -157,7 +173,7 @@ class Agent:
         """Returns the sum of the series with these labels, or None if there is none."""
         values = [
             float(value)
-            for found, value in re.findall(rf"^{name}{{(.*)}} (\S+)$", self.get("/metrics"), re.M)
+            for found, value in re.findall(rf"^{name}({{.*}})? (\S+)$", self.get("/metrics"), re.M)
             if all(f'{key}="{wanted}"' in found for key, wanted in labels.items())
         ]
         return sum(values) if values else None
@@ -165,5 +181,5 @@ class Agent:
 
 def _with_numbers(fields):
     """Protobuf's JSON has 64-bit numbers as strings."""
-    counts = ("bytes", "refusals", "resizes", "kills")
+    counts = ("bytes", "refusals", "resizes", "kills", "throttled")
     return {key: int(value) if key.endswith(counts) else value for key, value in fields.items()}

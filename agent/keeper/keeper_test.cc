@@ -252,6 +252,28 @@ TEST_F(StoreTest, DropsEverythingRatherThanMissAChange) {
   EXPECT_THAT(Connect().List().value(), IsEmpty());
 }
 
+// A keeper passes these from one release's agent to the next, so the fixture never changes.
+TEST_F(StoreTest, Version1IsStillRead) {
+  const UniqueFd memory(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  keeper::Channel agent = Connect();
+  ASSERT_TRUE(wire::SendPacket(agent.fd(), ReadFile(GPUSLICE_TESTDATA "/keeper-v1").value(),
+                               std::vector{memory.get()}));
+  const keeper::Contents contents = keeper::Decode(agent.List().value());
+  const KeptSlice& slice = contents.slices.at(77);
+  const auto& [uuid, chunk] = slice.chunks.at(0);
+  EXPECT_EQ(std::tie(uuid, chunk.id, chunk.size), std::tuple("GPU-0", 5, 128_MiB));
+  const KeptProcess& process = slice.processes.at(0);
+  EXPECT_EQ(process.id, (ProcessId{42, 1234}));
+  EXPECT_EQ(process.token, 9);
+  EXPECT_THAT(process.loans, ElementsAre(wire::Loans{1, 2, 3, 4}));
+  EXPECT_THAT(slice.leases, ElementsAre(testing::Pair(42, 5)));
+  const KeptShared& shared = slice.shared.at(0);
+  EXPECT_EQ(std::tie(shared.name, shared.token, shared.process_token, shared.committed,
+                     shared.gpu_uuid, shared.size),
+            std::tuple("weights", 7, 9, true, "GPU-0", 100));
+  EXPECT_THAT(shared.chunks, ElementsAre(5));
+}
+
 TEST_F(StoreTest, IsForItsOwnUserAndOneToADirectory) {
   EXPECT_EQ(fs::status(dir_.path() / layout::kKeeperSocket).permissions(), fs::perms(0600));
   EXPECT_THAT(keeper::Store::Start(dir_.path()),

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "client/shim/slice_dir.h"
 
@@ -104,7 +105,9 @@ bool Connection::Connect() {
   if (result == Result::kUnsupported) {
     Complain("the agent is older than this libcuda.so.1; upgrade gpuslice, or restart the program");
   } else if (result == Result::kTooMany) {
-    Complain("the slice has as many processes as it may, or the agent is out of file descriptors");
+    if (!std::exchange(was_refused_, true))
+      Complain(
+          "the slice has as many processes as it may, or the agent is out of file descriptors");
     ended_ = gpu_uuids_.empty();
     return false;
   } else if (result == Result::kNotFound || SliceIsGone(directory_)) {

@@ -88,6 +88,7 @@ class Connection {
   UniqueFd socket_;
   std::shared_ptr<UniqueFd> recalls_;
   bool ended_ = false;
+  bool was_refused_ = false;
   std::chrono::milliseconds idle_pause_{0};  // Between AwaitRecall's tries to connect.
   wire::Buffer buffer_;
   wire::Loans loans_[wire::kMaxGpus];

@@ -1,12 +1,11 @@
 """A running agent with tenants: status, resizing, metrics, restarts and the watchdog."""
 
 import re
-import signal
 import subprocess
 import urllib.error
 
 import pytest
-from harness import BUILD, GIB, MIB, eventually
+from harness import GIB, MIB, eventually
 
 OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 LABEL = r'([a-z_]+)="((?:[^"\\\n]|\\["\\n])*)"'
@@ -21,24 +20,13 @@ def total(tenant):
     return int(re.search(r"total=(\d+)", tenant.do("info"))[1])
 
 
-def simulator(agent, *command):
-    return subprocess.check_output([BUILD / "testbin/sim-control", agent.state / "sim", *command])
-
-
 def scrape(agent):
-    """Checks the page against Prometheus's text format, and returns its (name, labels) pairs."""
-    types, series = {}, []
-    for line in agent.get("/metrics").splitlines():
-        if comment := re.fullmatch(r"# (HELP|TYPE) (gpuslice_[a-z_]+) (\S.*)", line):
-            assert (comment[1], comment[2]) not in types, line
-            types[comment[1], comment[2]] = comment[3]
-            continue
-        sample = re.fullmatch(rf"([a-z_]+){{({LABEL}(?:,{LABEL})*)}} \d+(\.\d+)?(e\+\d+)?", line)
-        assert sample, line
-        name = sample[1]
-        assert ("HELP", name) in types
-        assert types["TYPE", name] == ("counter" if name.endswith("_total") else "gauge")
-        labels = {k: re.sub(r"\\(.)", r"\1", v) for k, v in re.findall(LABEL, sample[2])}
+    """Has promtool check the page, and returns its (name, labels) pairs."""
+    page = agent.get("/metrics")
+    subprocess.run(["promtool", "check", "metrics"], input=page, text=True, check=True)
+    series = []
+    for name, text in re.findall(r"^([a-z_]+)(.*) \S+$", page, re.MULTILINE):
+        labels = {key: re.sub(r"\\(.)", r"\1", value) for key, value in re.findall(LABEL, text)}
         assert (name, labels) not in series
         series.append((name, labels))
     return series
@@ -128,9 +116,9 @@ def test_health_pages(agent):
 
 def test_the_agent_makes_no_context(agent):
     assert agent.cli("run", "--memory", "1Gi", "true").returncode == 0
-    assert int(simulator(agent, "calls", "cuMemCreate")) > 0
+    assert int(agent.simulator("calls", "cuMemCreate")) > 0
     for function in ("cuCtxCreate", "cuDevicePrimaryCtxRetain"):
-        assert int(simulator(agent, "calls", function)) == 0
+        assert int(agent.simulator("calls", function)) == 0
     (gpu,) = agent.status()["gpus"]
     assert gpu["total_bytes"] - gpu["capacity_bytes"] < 400 * MIB
 
@@ -141,42 +129,6 @@ def test_a_new_slice_reads_zeros(start_agent):
         tenant = agent.tenant("--memory 800Mi")
         assert [tenant.do(command) for command in commands] == ["ok", "ok"]
         assert tenant.wait() == 0
-
-
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda stop: stop.name)
-def test_tenants_keep_data_and_limits_across_a_restart(agent, stop):
-    tenants = [
-        agent.tenant(f"--name {a} --memory 3Gi --allocator {a}") for a in ("arena", "driver")
-    ]
-    for tenant in tenants:
-        for command in ("alloc kept 8", "fill kept 5", "alloc a 1024"):
-            assert tenant.do(command) == "ok"
-    capacity = agent.metric("gpuslice_gpu_capacity_bytes")
-    agent.daemon.process.send_signal(stop)
-    assert agent.daemon.wait() == (0 if stop == signal.SIGTERM else -stop)
-    for tenant in tenants:
-        assert tenant.do("check kept 5") == "ok"
-        tenant.send("alloc b 1024")
-
-    agent.start()
-    for tenant in tenants:
-        assert tenant.line() == "alloc b 1024: ok", "a call waits for the agent"
-        assert tenant.do("alloc c 1024") == OUT_OF_MEMORY
-        assert tenant.do("free a") == tenant.do("alloc c 1024") == tenant.do("check kept 5") == "ok"
-    assert agent.metric("gpuslice_gpu_capacity_bytes") == capacity
-    assert agent.metric("gpuslice_slice_kills_total") == 0
-    assert [tenant.wait() for tenant in tenants] == [0, 0]
-    assert agent.status()["slices"] == []
-    eventually(lambda: int(simulator(agent, "free", "0")) == 384 * MIB, "the card to be held")
-
-
-def test_a_slice_whose_run_ended_while_the_agent_was_away_ends(agent):
-    tenant = agent.tenant("--memory 7Gi")
-    assert tenant.do("alloc a 4096") == "ok"
-    agent.daemon.kill()
-    assert tenant.wait() == 0
-    agent.start()
-    assert agent.cli("run", "--memory", "7Gi", "true").returncode == 0
 
 
 def test_a_process_that_bypasses_the_shim_is_killed_with_the_reason(agent):

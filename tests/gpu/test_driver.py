@@ -24,7 +24,7 @@ def cases_of(suite):
 @pytest.mark.parametrize("allocator", ["arena", "driver"])
 def test_shim(start_agent, allocator):
     """Each case has a slice of its own, beside other cases."""
-    agent = start_agent("--only-gpus", "0")
+    agent = start_agent("--only-gpus", "0", keeper=True)
     suite = BUILD / "testbin/shim_test"
 
     def run(case):

@@ -80,7 +80,7 @@ def start_all(agent, commands):
 
 @pytest.fixture(scope="class")
 def running(commands, bare):
-    with Agent("--only-gpus", "0", "--on-demand") as agent:
+    with Agent("--only-gpus", "0", "--on-demand", keeper=True) as agent:
         programs = start_all(agent, commands)
         yield agent, programs, reports_of(programs)
 
@@ -118,7 +118,7 @@ class TestAtTheLimit:
 
 
 def test_on_a_held_card_all_go_on_after_a_refusal_and_none_is_killed(commands, bare, start_agent):
-    agent = start_agent("--only-gpus", "0")
+    agent = start_agent("--only-gpus", "0", keeper=True)
     programs = start_all(agent, commands)
     expected = {name: report.get("result") for name, report in bare.items()}
 

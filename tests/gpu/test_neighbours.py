@@ -15,7 +15,7 @@ def capacity(agent):
 
 @pytest.mark.parametrize("mode", ["once", "loop"])
 def test_a_program_without_the_shim_takes_no_chunks(start_agent, mode):
-    agent = start_agent("--only-gpus", "0")
+    agent = start_agent("--only-gpus", "0", keeper=True)
     each = capacity(agent) // 8 // (2 * MIB) * 2
     hog = Program(*card.python("hog.py", mode))
     try:
@@ -46,14 +46,14 @@ def test_a_program_without_the_shim_takes_no_chunks(start_agent, mode):
 
 
 def test_an_ordinary_program_without_the_shim_gets_no_context(start_agent):
-    start_agent("--only-gpus", "0")
+    start_agent("--only-gpus", "0", keeper=True)
     stranger = Program(TENANT, "info")
     assert stranger.line() == "info: CUDA_ERROR_OUT_OF_MEMORY"
     assert stranger.wait() == 0
 
 
 def test_a_process_that_bypasses_the_shim_and_goes_over_is_killed(start_agent):
-    agent = start_agent("--only-gpus", "0")
+    agent = start_agent("--only-gpus", "0", keeper=True)
     modest, greedy = agent.tenant("--memory 2Gi"), agent.tenant("--memory 2Gi")
     assert modest.do("bypass 1024") == "ok"
     assert greedy.do("bypass 1024") == "ok"
@@ -68,7 +68,7 @@ def test_a_process_that_bypasses_the_shim_and_goes_over_is_killed(start_agent):
 
 
 def test_a_new_slice_reads_zeros_where_another_wrote(start_agent):
-    agent = start_agent("--only-gpus", "0")
+    agent = start_agent("--only-gpus", "0", keeper=True)
     # With the rest of the card taken, the second slice can only get the first one's memory.
     filler = agent.tenant(f"--memory {(capacity(agent) - 4 * GIB) // MIB}Mi")
     assert filler.do("devices") == "1"
@@ -81,7 +81,7 @@ def test_a_new_slice_reads_zeros_where_another_wrote(start_agent):
 
 
 def test_nvidia_smi_shows_only_the_slice(start_agent):
-    agent = start_agent("--only-gpus", "0")
+    agent = start_agent("--only-gpus", "0", keeper=True)
     assert agent.tenant("--memory 2Gi").do("alloc a 100") == "ok"
     script = """
         coproc { exec "$0" "alloc a 1024" hold; }
