@@ -111,9 +111,9 @@ void InstallOrThrow(const fs::path& dir, const Spec& spec, const fs::path& libra
   const fs::path dev = dir / layout::kSimDevDir;
   SetNodes(dev, "nvidia", spec.gpus);
   if (spec.imex_channels > 0) {
-    SetNodes(dev / kImexDir, "channel", spec.imex_channels);
+    SetNodes(dev / layout::kImexDir, "channel", spec.imex_channels);
   } else {
-    fs::remove_all(dev / kImexDir);
+    fs::remove_all(dev / layout::kImexDir);
   }
   for (const char* library : {layout::kCuda, layout::kNvml}) {
     CopyLibrary(library_dir / library, dir / library);

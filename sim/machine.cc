@@ -76,7 +76,7 @@ std::vector<int> Machine::VisibleGpus() const {
 std::optional<int> Machine::ImexChannel() const {
   std::optional<int> lowest;
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(dev_ / kImexDir, error)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(dev_ / layout::kImexDir, error)) {
     const std::string file = entry.path().filename();
     std::string_view name = file;
     if (!ConsumePrefix(name, "channel")) continue;

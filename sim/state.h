@@ -16,7 +16,6 @@ inline constexpr char kStateFile[] = "state";
 inline constexpr char kLockFile[] = "lock";
 inline constexpr char kProcessFile[] = "processes";  // Byte N is locked by the process in record N.
 inline constexpr char kMemoryDir[] = "memory";       // File N is the allocation in record N.
-inline constexpr char kImexDir[] = "nvidia-caps-imex-channels";  // In dev/.
 
 // Change the last byte with any change to this file.
 inline constexpr uint64_t kStateMagic = 0x67'70'75'73'69'6d'00'01;

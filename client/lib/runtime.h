@@ -9,12 +9,10 @@ namespace gpuslice::lib {
 
 // What only this library calls. Every driver from R525 on has these.
 #define GPUSLICE_LIBRARY_FUNCTIONS(X)       \
-  X(cuDevicePrimaryCtxRelease_v2)           \
   X(cuDevicePrimaryCtxRetain)               \
   X(cuGetProcAddress_v2)                    \
   X(cuMemAllocFromPoolAsync)                \
   X(cuMemAllocManaged)                      \
-  X(cuMemFreeAsync)                         \
   X(cuMemFreeHost)                          \
   X(cuMemGetAccess)                         \
   X(cuMemGetAllocationPropertiesFromHandle) \

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "common/layout.h"
 #include "tests/conformance/fixture.h"
 
 namespace gpuslice::conformance {
@@ -269,6 +270,30 @@ TEST_F(Sharing, NvmlChargesAnImporterOnlyOnceEveryFdIsClosed) {
   EXPECT_TRUE(Charged(kChunk));
 }
 
+// Otherwise a restarted agent would charge a tenant twice for each chunk that the keeper has.
+TEST_F(Sharing, AKeptFdSparesAnImporterTheChargeAfterTheCreatorIsKilled) {
+  Peer keeper(d, [](Driver&, Channel& test) {
+    const UniqueFd fd = test.ReceiveFd();
+    test.Signal();
+    test.Wait();
+  });
+  Peer creator(d, [](Driver& p, Channel& test) {
+    Start(p);
+    test.SendFd(Carve(p, kChunk).get());
+    test.Wait();
+  });
+  UniqueFd fd = creator.ReceiveFd();
+  const Mapping mapping(d, {Import(d, fd.get())}, kChunk);
+  keeper.SendFd(fd.get());
+  keeper.Wait();
+  fd.Reset();
+  creator.Kill();
+  EXPECT_TRUE(Taken(kChunk));
+  EXPECT_TRUE(Charged(0));
+  keeper.Kill();
+  EXPECT_TRUE(Charged(kChunk));
+}
+
 TEST_F(Sharing, OnlyTheCreatorExportsAndOnlyWhatItAskedFor) {
   const UniqueFd fd = Carve(d, kPage);
   const Handle imported = Import(d, fd.get());
@@ -288,9 +313,9 @@ TEST_F(Sharing, AnOrdinaryFdIsNotMemory) {
 }
 
 bool HasImexChannel(const Driver& d) {
-  const std::filesystem::path dev = d.dir.empty() ? "/dev" : d.dir / "dev";
+  const std::filesystem::path dev = d.dir.empty() ? "/dev" : d.dir / layout::kSimDevDir;
   std::error_code error;
-  return !std::filesystem::is_empty(dev / "nvidia-caps-imex-channels", error) && !error;
+  return !std::filesystem::is_empty(dev / layout::kImexDir, error) && !error;
 }
 
 TEST_F(Sharing, FabricHandlesNeedAnImexChannel) {

@@ -4,9 +4,10 @@ import os
 import sys
 
 import pytest
+from harness import BUILD, GPUSLICE, ROOT
 
 pytest.register_assert_rewrite("library_harness")
-from library_harness import BUILD, ROOT, SIM_DIR_VARIABLE, run, sim_control  # noqa: E402
+from library_harness import SIM_DIR_VARIABLE, run, sim_control  # noqa: E402
 
 sys.path.insert(0, str(ROOT / "python"))
 RERUN_VARIABLE = "GPUSLICE_TEST_RERUN"
@@ -44,7 +45,7 @@ def pytest_pyfunc_call(pyfuncitem):
         sim_control(sim, "install", machine.args[0], BUILD / "lib/gpuslice/sim")
         env["LD_LIBRARY_PATH"] = f"{sim}:{BUILD / 'lib'}"
     else:
-        prefix = [BUILD / "bin/gpuslice", "run", "--state-dir", scratch, "--simulate"]
+        prefix = [GPUSLICE, "run", "--state-dir", scratch, "--simulate"]
         command = [*prefix, *in_slice.args, "--", *command]
     assert "1 passed" in run(*command, env=env)
     return True

@@ -11,9 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from harness import BUILD
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / os.environ.get("GPUSLICE_BUILD_DIR", "build")
 SIM_DIR_VARIABLE = "GPUSLICE_TEST_SIM_DIR"
 MiB, GiB = 1 << 20, 1 << 30
 DEADLINE = 120

@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from library_harness import BUILD, ROOT, run, sim_control
+from harness import BUILD, ROOT
+from library_harness import run, sim_control
 
 CONSUMER = ROOT / "tests/library/consumer"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]

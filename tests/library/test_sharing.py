@@ -5,7 +5,8 @@ from multiprocessing.reduction import DupFd
 
 import pytest
 from gpuslice import Access, Buffer, Chunk, GrowableBuffer, HandleType, Location, Status
-from library_harness import BUILD, MiB, Process, read, refused, sim_dir, write
+from harness import BUILD
+from library_harness import MiB, Process, read, refused, sim_dir, write
 
 SIZE = 5 * MiB
 LAST = SIZE - 8
