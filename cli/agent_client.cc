@@ -1,16 +1,15 @@
 #include "cli/agent_client.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "cli/probe.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
-#include "common/unique_fd.h"
 #include "protos/agent.grpc.pb.h"
 #include "protos/rpc.h"
 
@@ -43,11 +42,8 @@ absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, co
 absl::Status AgentClient::Probe() const {
   const fs::path path = state_dir_ / layout::kAgentSocket;
   RETURN_IF_ERROR(CheckSocketPath(path));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const UniqueFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0)
-    return absl::OkStatus();
+  errno = ConnectError(path, SOCK_STREAM);
+  if (errno == 0) return absl::OkStatus();
   if (errno == ENOENT || errno == ECONNREFUSED) {
     return absl::NotFoundError(absl::StrCat("no agent is running at ", state_dir_.string(),
                                             "; start gpuslice-agent, or give its --state-dir"));
@@ -55,6 +51,17 @@ absl::Status AgentClient::Probe() const {
   const absl::Status why = FileError("reach the agent at", state_dir_);
   return {why.code(), absl::StrCat(why.message(),
                                    "; run this as the agent's user, or give another --state-dir")};
+}
+
+absl::Status AgentClient::CheckNoneIsDue() const {
+  const std::string absent = absl::StrCat("no agent is running at ", state_dir_.string());
+  if (Exists(state_dir_ / layout::kDrain)) {
+    return absl::UnavailableError(
+        absent + ", and its GPUs are drained; start gpuslice-agent, and run 'gpuslice undrain'");
+  }
+  if (!KeeperListens(state_dir_)) return absl::OkStatus();
+  return absl::UnavailableError(absent +
+                                ", but its keeper is; start gpuslice-agent, or stop the keeper");
 }
 
 absl::StatusOr<v1::Status> AgentClient::GetStatus(absl::Duration patience) const {

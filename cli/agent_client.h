@@ -15,6 +15,7 @@ namespace gpuslice::cli {
 class AgentClient {
  public:
   static constexpr absl::Duration kPatience = absl::Seconds(30);
+  static constexpr absl::Duration kLongestRestart = absl::Seconds(10);
 
   explicit AgentClient(fs::path state_dir) : state_dir_(std::move(state_dir)) {}
 
@@ -22,6 +23,9 @@ class AgentClient {
 
   // Returns OK if an agent listens, NotFound if none does, or why it can't be reached.
   absl::Status Probe() const;
+
+  // For when none listens. Returns Unavailable if a drain or a keeper shows that one should.
+  absl::Status CheckNoneIsDue() const;
 
   // The agent has at least a few seconds to answer, however short the `patience`.
   absl::StatusOr<v1::Status> GetStatus(absl::Duration patience = kPatience) const;

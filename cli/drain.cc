@@ -1,5 +1,6 @@
 // `gpuslice drain` and `gpuslice undrain`.
 
+#include <algorithm>
 #include <cstdio>
 #include <set>
 
@@ -8,6 +9,8 @@
 #include "absl/time/clock.h"
 #include "cli/agent_client.h"
 #include "cli/commands.h"
+#include "cli/probe.h"
+#include "cli/status_text.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
 
@@ -17,7 +20,6 @@ namespace {
 constexpr absl::Duration kPoll = absl::Milliseconds(100);
 // The agent is away while it loads or unloads the driver, which can be slow on many GPUs.
 constexpr absl::Duration kLongestAbsence = absl::Minutes(2);
-constexpr absl::Duration kLongestRestart = absl::Seconds(10);
 
 void Print(const std::string& line) {
   puts(line.c_str());
@@ -59,13 +61,12 @@ std::string SlicesOf(const v1::Status& status) {
                       }));
 }
 
-absl::Status Request(const AgentClient& agent, bool drain) {
-  for (const absl::Time give_up = absl::Now() + kLongestRestart;; absl::SleepFor(kPoll)) {
+absl::Status Request(const AgentClient& agent, bool drain, absl::Duration timeout) {
+  const absl::Time give_up = absl::Now() + std::min(timeout, AgentClient::kLongestRestart);
+  for (;; absl::SleepFor(kPoll)) {
     absl::Status status = agent.Probe();
-    // In the middle of a drain, an agent that is missing is probably starting anew.
-    std::error_code ignored;
-    const bool starting =
-        absl::IsNotFound(status) && fs::exists(agent.state_dir() / layout::kDrain, ignored);
+    // An agent that has left a ledger may be starting anew, as it does for each of these requests.
+    const bool starting = absl::IsNotFound(status) && Exists(agent.state_dir() / layout::kLedger);
     if (status.ok()) status = agent.SetDrain(drain);
     if (!(starting || absl::IsUnavailable(status)) || absl::Now() >= give_up) return status;
   }
@@ -75,7 +76,7 @@ absl::Status Request(const AgentClient& agent, bool drain) {
 
 absl::Status Drain(const DrainOptions& options) {
   const AgentClient agent(options.state_dir);
-  RETURN_IF_ERROR(Request(agent, true));
+  RETURN_IF_ERROR(Request(agent, true, options.timeout));
   const Follower follower(agent, options.timeout);
   for (std::string shown;; absl::SleepFor(kPoll)) {
     ASSIGN_OR_RETURN(const v1::Status status, follower.Next());
@@ -97,7 +98,7 @@ absl::Status Drain(const DrainOptions& options) {
 
 absl::Status Undrain(const DrainOptions& options) {
   const AgentClient agent(options.state_dir);
-  RETURN_IF_ERROR(Request(agent, false));
+  RETURN_IF_ERROR(Request(agent, false, options.timeout));
   if (!options.wait) return absl::OkStatus();
   const Follower follower(agent, options.timeout);
   ASSIGN_OR_RETURN(v1::Status status, follower.Next());
@@ -118,11 +119,11 @@ absl::Status Undrain(const DrainOptions& options) {
         absl::StrCat("the driver won't load, so the agent stays drained: ",
                      causes.empty() ? "see the agent's log" : absl::StrJoin(causes, "; ")));
   }
-  Print(absl::StrCat("Serving ", status.gpus_size(), status.gpus_size() == 1 ? " GPU" : " GPUs",
-                     " with driver ", status.driver_version(), "."));
+  const auto serving = std::ranges::count(status.gpus(), false, IsLost);
+  Print(absl::StrCat("Serving ", serving, serving == 1 ? " GPU" : " GPUs", " with driver ",
+                     status.driver_version(), "."));
   for (const v1::Gpu& gpu : status.gpus()) {
-    if (!gpu.fault().empty())
-      Print(absl::StrCat("GPU ", gpu.minor(), " is unhealthy: ", gpu.fault()));
+    if (!gpu.fault().empty()) Print(absl::StrCat(gpu.uuid(), " is unhealthy: ", gpu.fault()));
   }
   return absl::OkStatus();
 }

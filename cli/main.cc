@@ -60,9 +60,9 @@ absl::StatusOr<int> RunWithSizes(RunOptions options, const std::string& memory,
 std::optional<absl::Duration> ParseTimeout(const std::string& text) {
   const std::string lower = absl::AsciiStrToLower(Trim(text));
   absl::Duration timeout;
-  if (!absl::ParseDuration(lower, &timeout) && !absl::ParseDuration(lower + "s", &timeout))
+  const bool bare = lower.find_first_not_of("0123456789.") == std::string::npos;
+  if (!absl::ParseDuration(bare ? lower + "s" : lower, &timeout) || timeout <= absl::ZeroDuration())
     return std::nullopt;
-  if (timeout <= absl::ZeroDuration()) return std::nullopt;
   return timeout;
 }
 
@@ -70,8 +70,10 @@ std::optional<absl::Duration> ParseTimeout(const std::string& text) {
 template <typename Path>
 CLI::Option* AddDirectory(CLI::App& command, const char* flag, Path& path,
                           const std::string& help) {
-  auto keep = [&path](const std::string& text) {
-    if (!text.empty()) path = fs::absolute(text).lexically_normal();
+  auto keep = [&path, flag](const std::string& text) {
+    // An unset shell variable must not lead to the node's own agent.
+    if (text.empty()) throw CLI::ValidationError(flag, "it is empty, and must be a directory");
+    path = fs::absolute(text).lexically_normal();
   };
   return command.add_option_function<std::string>(flag, keep, help)->type_name("DIR");
 }

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "cli/agent_client.h"
+#include "cli/probe.h"
 #include "cli/spawn.h"
 #include "common/daemon.h"
 #include "common/status_macros.h"
@@ -37,9 +38,7 @@ bool IsOurs(const fs::path& directory) {
 }  // namespace
 
 std::vector<fs::path> PrivateStateDirs() {
-  std::error_code none;
-  if (!IsOurs(PrivateRoot())) return {};
-  return {fs::directory_iterator(PrivateRoot(), none), {}};
+  return IsOurs(PrivateRoot()) ? List(PrivateRoot()) : std::vector<fs::path>();
 }
 
 absl::Status PrivateAgent::Spawn() {

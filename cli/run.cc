@@ -53,8 +53,10 @@ absl::StatusOr<AgentClient> FindAgent(const RunOptions& options, std::optional<P
           absl::StrCat("the agent at ", agent.state_dir().string(),
                        " has real GPUs; leave out --simulate, or choose another --state-dir"));
     }
-  } else if (!absl::IsNotFound(probe) && !any_will_do) {
-    return probe;
+  } else if (!any_will_do) {
+    // A private agent would load the driver during a drain, or take the memory, and perhaps the
+    // state directory, of one that is only restarting.
+    RETURN_IF_ERROR(absl::IsNotFound(probe) ? agent.CheckNoneIsDue() : probe);
   }
   RETURN_IF_ERROR(own.emplace(options.state_dir, options.simulate).Start());
   return AgentClient(own->state_dir());
@@ -99,14 +101,14 @@ absl::StatusOr<int> RunInSlice(const RunOptions& options, const AgentClient& age
 absl::StatusOr<int> Run(const RunOptions& options) {
   Foreground foreground;
   LeaveEnclosingSlices();
-  // Another command's private agent may end just as this one finds it.
-  for (int tries = 1;; ++tries) {
+  // The agent may be restarting, and another command's private one may end just as it is found.
+  for (const absl::Time give_up = absl::Now() + AgentClient::kLongestRestart;;) {
     std::optional<PrivateAgent> own;
     const absl::StatusOr<AgentClient> agent = FindAgent(options, own);
     const absl::StatusOr<v1::Slice> slice =
         agent.ok() ? agent->CreateSlice(SpecFor(options)) : agent.status();
     if (slice.ok()) return RunInSlice(options, *agent, *slice, foreground, own);
-    if (!absl::IsUnavailable(slice.status()) || tries == 20) return slice.status();
+    if (!absl::IsUnavailable(slice.status()) || absl::Now() >= give_up) return slice.status();
     absl::SleepFor(absl::Milliseconds(100));
   }
 }

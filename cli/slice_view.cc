@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "cli/probe.h"
 #include "common/driver_files.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
@@ -19,20 +20,7 @@ constexpr char kVisibleDevices[] = "CUDA_VISIBLE_DEVICES";
 
 // An agent in a container names the driver by a path of its own.
 fs::path DriverFile(const std::string& agents, const char* name) {
-  std::error_code ignored;
-  return fs::exists(agents, ignored) ? fs::path(agents)
-                                     : FindDriverLibrary("/", name).value_or(agents);
-}
-
-int CountGpuNodes() {
-  int count = 0;
-  std::error_code none;
-  for (const auto& entry : fs::directory_iterator("/dev", none)) {
-    const std::string name = entry.path().filename();
-    count += name.starts_with("nvidia") && name.size() > 6 &&
-             name.find_first_not_of("0123456789", 6) == std::string::npos;
-  }
-  return count;
+  return Exists(agents) ? fs::path(agents) : FindDriverLibrary("/", name).value_or(agents);
 }
 
 // Returns each link's path in the view, and its target.
@@ -108,7 +96,7 @@ absl::StatusOr<std::vector<std::string>> MakeView(const fs::path& state_dir,
        path != nullptr && *path != '\0' ? absl::StrCat(view.string(), ":", path) : view.string()}};
   // Some frameworks can't read UUIDs there, so it is set only when GPUs have to be hidden.
   if (getenv(kVisibleDevices) != nullptr ||
-      (!status.simulated() && CountGpuNodes() > slice.shares_size())) {
+      (!status.simulated() && CountGpus("/dev") > slice.shares_size())) {
     changes[kVisibleDevices] = absl::StrJoin(
         slice.shares(), ",",
         [](std::string* out, const v1::Share& share) { out->append(share.gpu_uuid()); });

@@ -82,9 +82,13 @@ Row RowOf(const v1::Status& status, int index) {
 }
 
 std::string Heading(const v1::Status& status) {
-  std::string text = absl::StrCat("gpuslice ", status.version(), ", driver ",
-                                  status.driver_version(), status.simulated() ? " (simulated)" : "",
-                                  status.keeper() ? ", with a keeper\n" : ", no keeper\n");
+  std::string text = absl::StrCat("gpuslice ", status.version());
+  // Without the driver, the agent has nothing for a keeper to hold.
+  const bool has_driver = !status.driver_version().empty();
+  if (has_driver) absl::StrAppend(&text, ", driver ", status.driver_version());
+  if (status.simulated()) text += " (simulated)";
+  if (has_driver) text += status.keeper() ? ", with a keeper" : ", no keeper";
+  text += '\n';
   if (status.drain() == v1::DRAIN_WAITING)
     text += "DRAINING: no slice is made, and the driver is unloaded when the last has ended.\n";
   if (status.drain() == v1::DRAIN_DONE)
@@ -95,11 +99,14 @@ std::string Heading(const v1::Status& status) {
 }
 
 std::string GpuText(const v1::Status& status, const v1::Gpu& gpu) {
-  std::string text =
-      absl::StrCat("GPU ", gpu.minor(), "  ", gpu.name(), "  ", gpu.uuid(), "\n  [",
-                   Bar(status, gpu), "]\n  ", FormatSize(gpu.reserved_bytes()), " of ",
-                   FormatSize(gpu.capacity_bytes()), " reserved, ", FormatSize(gpu.used_bytes()),
-                   " in use, room for ", FormatSize(gpu.largest_free_bytes()), "\n");
+  std::string text = gpu.uuid() + "\n";
+  if (!IsLost(gpu)) {
+    text =
+        absl::StrCat("GPU ", gpu.minor(), "  ", gpu.name(), "  ", text, "  [", Bar(status, gpu),
+                     "]\n  ", FormatSize(gpu.reserved_bytes()), " of ",
+                     FormatSize(gpu.capacity_bytes()), " reserved, ", FormatSize(gpu.used_bytes()),
+                     " in use, room for ", FormatSize(gpu.largest_free_bytes()), "\n");
+  }
   if (!gpu.fault().empty()) absl::StrAppend(&text, "  UNHEALTHY: ", gpu.fault(), "\n");
   return text;
 }

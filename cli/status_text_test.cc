@@ -16,8 +16,9 @@ std::string TextOf(const std::string& fields) {
 TEST(StatusText, ShowsEverythingThatIsWrong) {
   EXPECT_EQ(TextOf(R"(
       keeper: true drain: DRAIN_WAITING ledger_error: "the disk is full"
-      gpus { uuid: "GPU-a" name: "H100" minor: 3 capacity_bytes: 0x100000000
+      gpus { uuid: "GPU-a" name: "H100" minor: 3 total_bytes: 0x120000000 capacity_bytes: 0x100000000
              reserved_bytes: 0x80000000 used_bytes: 0x40000000 fault: "XID 79" }
+      gpus { uuid: "GPU-b" capacity_bytes: 0x100000000 fault: "it is gone" }
       slices { spec { name: "trainer" } bytes: 0x80000000 pids: 7 throttled: 5 kills: 1
                shares { gpu_uuid: "GPU-a" bytes: 0x80000000 used_bytes: 0x40000000
                         missing_bytes: 0x200000 } }
@@ -32,6 +33,9 @@ GPU 3  H100  GPU-a
   2 GiB of 4 GiB reserved, 1 GiB in use, room for 0
   UNHEALTHY: XID 79
 
+GPU-b
+  UNHEALTHY: it is gone
+
    SLICE    GPU  SIZE   USED   PROCESSES  REFUSALS  NOTES
 A  trainer  3    2 GiB  1 GiB  1          0         throttled 5x; 1 killed for going over; 2 MiB missing
 
@@ -43,6 +47,15 @@ A  trainer  3    2 GiB  1 GiB  1          0         throttled 5x; 1 killed for g
 
 TEST(StatusText, AnIdleAgentIsBrief) {
   EXPECT_EQ(TextOf(""), "gpuslice 1.2.3, driver 580.1, no keeper\n\nNo slices.\n");
+}
+
+TEST(StatusText, ADrainedAgentNamesNoDriverOrKeeper) {
+  v1::Status status;
+  status.set_version("1.2.3");
+  status.set_drain(v1::DRAIN_DONE);
+  EXPECT_EQ(StatusText(status),
+            "gpuslice 1.2.3\nDRAINED: the driver is unloaded until 'gpuslice undrain'.\n\n"
+            "No slices.\n");
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cli/probe.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "common/unique_fd.h"

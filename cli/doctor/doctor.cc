@@ -1,6 +1,5 @@
 // `gpuslice doctor`: asks the agent, runs the other checks, and prints the report.
 
-#include <sys/socket.h>
 #include <sys/statvfs.h>
 
 #include <cstdio>
@@ -11,6 +10,8 @@
 #include "cli/doctor/cdi_check.h"
 #include "cli/doctor/gpu_checks.h"
 #include "cli/doctor/kubelet_checks.h"
+#include "cli/probe.h"
+#include "cli/status_text.h"
 #include "common/daemon.h"
 #include "common/layout.h"
 #include "common/text.h"
@@ -21,7 +22,8 @@ namespace {
 // Where the chart's containers have the node's files.
 constexpr char kPodsHostRoot[] = "/host";
 
-Finding CheckAbsentAgent(const absl::Status& why, const fs::path& state_dir, bool is_node) {
+Finding CheckAbsentAgent(const absl::Status& why, const AgentClient& agent, bool is_node) {
+  const fs::path& state_dir = agent.state_dir();
   if (absl::IsPermissionDenied(why))
     return Skip("this user may not reach the agent", "run this as the agent's user");
   if (!absl::IsNotFound(why)) return Fail(Message(why), "see its log, and restart it");
@@ -31,9 +33,11 @@ Finding CheckAbsentAgent(const absl::Status& why, const fs::path& state_dir, boo
                 "see why with 'kubectl logs -n gpuslice POD -c agent'; if the node has no such "
                 "pod, install the chart and label the node");
   }
-  if (!Exists(state_dir / layout::kAgentSocket))
-    return Skip(text + ", so 'gpuslice run' starts its own");
-  return Fail(text + ", and the last one didn't stop cleanly", "see its log, and start it again");
+  if (Exists(state_dir / layout::kAgentSocket))
+    return Fail(text + ", and the last one didn't stop cleanly", "see its log, and start it again");
+  if (const absl::Status due = agent.CheckNoneIsDue(); !due.ok())
+    return FromMessage(Finding::Verdict::kFail, Message(due));
+  return Skip(text + ", so 'gpuslice run' starts its own");
 }
 
 Findings CheckAgent(const v1::Status& status, const fs::path& state_dir, bool is_node) {
@@ -50,11 +54,13 @@ Findings CheckAgent(const v1::Status& status, const fs::path& state_dir, bool is
   }
   for (const v1::Gpu& gpu : status.gpus()) {
     if (gpu.fault().empty()) continue;
-    findings.push_back(Fail(absl::StrCat("GPU ", gpu.minor(), " is unhealthy: ", gpu.fault()),
-                            status.drain() == v1::DRAIN_DONE
-                                ? "mend the driver, and run 'gpuslice undrain'"
-                                : "if it doesn't recover by itself, run 'gpuslice drain', "
-                                  "'nvidia-smi --gpu-reset' and 'gpuslice undrain'"));
+    const std::string reset = absl::StrCat("'nvidia-smi --gpu-reset -i ", gpu.uuid(), "'");
+    findings.push_back(
+        Fail(absl::StrCat(gpu.uuid(), " is unhealthy: ", gpu.fault()),
+             status.drain() == v1::DRAIN_DONE
+                 ? absl::StrCat("mend the driver or run ", reset, ", and then 'gpuslice undrain'")
+                 : absl::StrCat("if it doesn't recover by itself, run 'gpuslice drain', ", reset,
+                                " and 'gpuslice undrain'")));
   }
   if (!status.ledger_error().empty()) {
     findings.push_back(
@@ -71,7 +77,7 @@ Findings CheckAgent(const v1::Status& status, const fs::path& state_dir, bool is
 
 Finding CheckKeeper(const absl::StatusOr<v1::Status>& agent, const fs::path& state_dir) {
   if (agent.ok() && agent->keeper()) return Ok("it holds the slices' memory");
-  if (ConnectError(state_dir / layout::kKeeperSocket, SOCK_SEQPACKET) == 0) {
+  if (KeeperListens(state_dir)) {
     if (!agent.ok() || agent->drain() == v1::DRAIN_DONE) return Ok("it is running");
     return Warn("it is running, but doesn't have the slices' memory",
                 "if that lasts, the agent's log says why");
@@ -87,7 +93,9 @@ GpuFindings CheckSomeGpus(const DoctorOptions& options, const Machine& machine,
   if (agent.ok()) {
     AgentsGpus gpus{agent->drain() == v1::DRAIN_DONE, agent->simulated(), agent->driver_version(),
                     agent->cuda_library()};
-    for (const v1::Gpu& gpu : agent->gpus()) gpus.names.push_back(gpu.name());
+    for (const v1::Gpu& gpu : agent->gpus()) {
+      if (!IsLost(gpu)) gpus.names.push_back(gpu.name());
+    }
     return CheckAgentsGpus(machine, gpus);
   }
   // The plugin's container may not open the GPUs, and would blame the driver.
@@ -122,9 +130,9 @@ absl::Status Doctor(const DoctorOptions& options) {
   const AgentClient client(state_dir);
   const absl::Status probe = client.Probe();
   const absl::StatusOr<v1::Status> agent = probe.ok() ? client.GetStatus() : probe;
-  const bool takes_every_gpu = agent.ok()
-                                   ? !agent->simulated() && agent->gpus_size() >= CountGpus(machine)
-                                   : options.simulate.empty();
+  const bool takes_every_gpu =
+      agent.ok() ? !agent->simulated() && agent->gpus_size() >= CountGpus(machine.File("/dev"))
+                 : options.simulate.empty();
   const GpuFindings gpus = CheckSomeGpus(options, machine, agent);
   const KubeletFindings node = CheckKubelet(machine, options.kubelet_dir, takes_every_gpu);
 
@@ -133,7 +141,7 @@ absl::Status Doctor(const DoctorOptions& options) {
       {"vmm", gpus.vmm},
       {"imex", gpus.imex},
       {"agent", agent.ok() ? CheckAgent(*agent, state_dir, node.is_node)
-                           : Findings{CheckAbsentAgent(agent.status(), state_dir, node.is_node)}},
+                           : Findings{CheckAbsentAgent(agent.status(), client, node.is_node)}},
       {"keeper", {CheckKeeper(agent, state_dir)}},
       {"kubelet", node.kubelet},
       {"plugin", node.plugin},

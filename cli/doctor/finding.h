@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_split.h"
+
 namespace gpuslice::cli {
 
 // One line of the doctor's report.
@@ -30,6 +32,13 @@ inline Finding Warn(std::string text, std::string remedy) {
 
 inline Finding Fail(std::string text, std::string remedy) {
   return {Finding::Verdict::kFail, std::move(text), std::move(remedy)};
+}
+
+// Errors are "what is wrong; what to do".
+inline Finding FromMessage(Finding::Verdict verdict, const std::string& message) {
+  const std::pair<std::string, std::string> parts =
+      absl::StrSplit(message, absl::MaxSplits("; ", 1));
+  return {verdict, parts.first, parts.second};
 }
 
 }  // namespace gpuslice::cli

@@ -7,12 +7,12 @@
 #include <sstream>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "agent/hardware.h"
+#include "cli/probe.h"
 #include "common/driver_files.h"
 #include "common/layout.h"
 #include "common/text.h"
@@ -24,13 +24,6 @@ namespace {
 constexpr int kOldestDriver = 525;
 // Where the GPU Operator and GKE put the driver, and the usual place.
 constexpr const char* kDriverRoots[] = {"/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/"};
-
-// The agent's errors are "what is wrong; what to do".
-Finding FromMessage(Finding::Verdict verdict, const std::string& message) {
-  const std::pair<std::string, std::string> parts =
-      absl::StrSplit(message, absl::MaxSplits("; ", 1));
-  return {verdict, parts.first, parts.second};
-}
 
 GpuFindings WithoutDriver(Finding driver) {
   const Finding skipped = Skip("it needs a loaded driver");
@@ -172,7 +165,8 @@ GpuFindings CheckAgentsGpus(const Machine& machine, const AgentsGpus& gpus) {
   std::error_code ignored;
   const fs::path library = fs::canonical(gpus.cuda_library.parent_path() / layout::kCuda, ignored);
   if (auto mismatch = CheckVersions(gpus.driver_version, library)) findings.driver = {*mismatch};
-  if (const int others = CountGpus(machine) - static_cast<int>(gpus.names.size()); others > 0) {
+  const int others = CountGpus(machine.File("/dev")) - static_cast<int>(gpus.names.size());
+  if (others > 0) {
     findings.vmm.push_back(Skip(absl::StrCat("the agent leaves out ", others, " of the GPUs"),
                                 "unless --only-gpus is why, its log gives the reason"));
   }
@@ -191,13 +185,6 @@ GpuFindings CheckSimulatedGpus(const std::string& spec) {
   if (!failure.empty())
     return WithoutDriver(FromMessage(Finding::Verdict::kFail, "--simulate: " + failure));
   return Open({.simulator_dir = dir}, fs::path(dir) / layout::kSimDevDir);
-}
-
-int CountGpus(const Machine& machine) {
-  return static_cast<int>(std::ranges::count_if(List(machine.File("/dev")), [](const auto& node) {
-    const std::string name = node.filename();
-    return name.starts_with("nvidia") && name.size() > 6 && absl::ascii_isdigit(name[6]);
-  }));
 }
 
 }  // namespace gpuslice::cli

@@ -30,7 +30,4 @@ GpuFindings CheckGpus(const Machine& machine, const std::optional<fs::path>& dri
 GpuFindings CheckAgentsGpus(const Machine& machine, const AgentsGpus& gpus);
 GpuFindings CheckSimulatedGpus(const std::string& spec);
 
-// Returns how many GPUs the node has device nodes for.
-int CountGpus(const Machine& machine);
-
 }  // namespace gpuslice::cli

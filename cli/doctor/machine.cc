@@ -1,15 +1,8 @@
 #include "cli/doctor/machine.h"
 
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-
-#include <algorithm>
-
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "common/unique_fd.h"
+#include "cli/probe.h"
 
 namespace gpuslice::cli {
 
@@ -49,34 +42,6 @@ bool InNodesPod() {
   };
   return getenv("KUBERNETES_SERVICE_HOST") != nullptr &&
          first_mount("/proc/1/mountinfo") != first_mount("/proc/self/mountinfo");
-}
-
-bool Exists(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-std::vector<fs::path> List(const fs::path& directory) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory, error), end; !error && entry != end;
-       entry.increment(error)) {
-    entries.push_back(*entry);
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
-
-int ConnectError(const fs::path& socket_path, int type) {
-  // Under a root the path can be too long for an address; the file's own name in /proc never is.
-  const UniqueFd file(open(socket_path.c_str(), O_PATH | O_CLOEXEC));
-  if (!file.valid()) return errno;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  absl::StrCat("/proc/self/fd/", file.get()).copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const UniqueFd probe(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0)
-    return 0;
-  return errno == EAGAIN ? 0 : errno;
 }
 
 }  // namespace gpuslice::cli

@@ -44,12 +44,4 @@ class Machine {
 // Whether this is a pod that shares the node's processes, as the chart's does.
 bool InNodesPod();
 
-bool Exists(const fs::path& path);
-
-// Returns the entries of `directory` in order; none if it can't be read.
-std::vector<fs::path> List(const fs::path& directory);
-
-// Returns 0 if something listens on the unix socket, and otherwise errno. It sends nothing.
-int ConnectError(const fs::path& socket_path, int type);
-
 }  // namespace gpuslice::cli

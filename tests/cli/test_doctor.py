@@ -116,7 +116,8 @@ def test_a_healthy_node_and_then_its_keeper_a_gpu_and_its_agent_fail(node, start
 
     node.sim("xid", "1", "48")
     eventually(lambda: agent.status()["gpus"][1]["fault"], "the fault")
-    node.doctor(*flags).expect("agent", "FAIL", "GPU 1 is unhealthy", "48", "--gpu-reset")
+    uuid = node.sim("uuid", "1").strip()
+    node.doctor(*flags).expect("agent", "FAIL", f"{uuid} is unhealthy", "48", f"reset -i {uuid}")
 
     agent.daemon.kill()
     node.doctor(*flags).expect("agent", "FAIL", "none is running", "kubectl logs")

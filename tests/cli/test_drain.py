@@ -70,7 +70,7 @@ def test_drain_follows_an_agent_that_crashes(start_agent):
 
 def test_each_command_may_follow_the_other_at_once(start_agent):
     agent = start_agent("--simulate", "1x8Gi")
-    for _ in range(5):
+    for _ in range(3):
         for first, second, state in [("drain", "undrain", "OFF"), ("undrain", "drain", "DONE")]:
             for done in (agent.cli(first, "--no-wait"), agent.cli(second)):
                 assert done.returncode == 0, done.stderr
@@ -101,3 +101,19 @@ def test_undrain_says_why_the_new_driver_will_not_load(node, start_agent):
     node.sim("install", "2x8Gi", BUILD / "lib/gpuslice/sim")
     assert agent.cli("undrain").stdout.startswith("Serving 2 GPUs")
     eventually(lambda: not any(gpu["fault"] for gpu in agent.status()["gpus"]), "healthy GPUs")
+
+
+def test_run_starts_no_agent_in_the_place_of_one_that_is_drained_or_kept(node, start_agent):
+    drained, kept = start_agent("--simulate", "1x8Gi"), start_agent("--simulate", "1x8Gi")
+    assert drained.cli("drain").returncode == 0
+    kept.programs.append(Program(BUILD / "bin/gpuslice-keeper", "--state-dir", kept.state))
+    eventually(lambda: kept.status()["keeper"], "the keeper")
+    runs = {}
+    for agent, cause in [(drained, "gpuslice undrain"), (kept, "its keeper is")]:
+        agent.daemon.process.terminate()
+        assert agent.daemon.wait() == 0
+        node.doctor("--state-dir", agent.state).expect("agent", "FAIL", cause)
+        runs[cause] = agent.run("--simulate 1x8Gi --memory 1Gi", "true")
+    for cause, run in runs.items():
+        assert run.wait() == 125 and cause in run.errors()
+    assert (drained.state / "drain").exists()

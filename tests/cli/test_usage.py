@@ -4,8 +4,9 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT, gpuslice
+from harness import BUILD, GPUSLICE, ROOT, gpuslice
 from help_texts import help_texts
+from isolation import run_isolated
 
 VERSION = re.search(r"project\(gpuslice VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
 
@@ -30,6 +31,7 @@ def test_every_program_and_package_has_the_same_version():
     [
         ("drain --timeout soon", 2, '"soon" is not a time'),
         ("drain --timeout 0", 2, "above zero"),
+        ("drain --timeout 1h30", 2, '"1h30" is not a time'),
         ("undrain --timeout=-5s", 2, "above zero"),
         ("drain --timeout 5m --no-wait", 2, "excludes"),
         ("doctor --host-root /no/such/place", 2, "--host-root"),
@@ -42,3 +44,9 @@ def test_mistakes(node, command, status, part):
     done = gpuslice(*command.split(), "--state-dir", node.root)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (status, "") and part in line
+
+
+@pytest.mark.parametrize("command", ["status", "drain", "doctor", "run --memory 1Gi"])
+def test_an_empty_state_directory_is_not_taken_for_the_default(command):
+    done = run_isolated(f"{GPUSLICE} {command} --state-dir ''", ROOT)
+    assert done.returncode in (2, 125) and "--state-dir: it is empty" in done.stdout
