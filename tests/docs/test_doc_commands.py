@@ -10,7 +10,7 @@ from harness import BUILD, ROOT, TENANT
 from isolation import run_isolated
 
 BLOCKS = [(f"{name_of(page)}:{line}", *rest) for page in PAGES for line, *rest in blocks(page)]
-SHELL_BLOCKS = [pytest.param(text, id=at) for at, language, text in BLOCKS if language in SHELLS]
+SHELL_BLOCKS = {at: text for at, language, text in BLOCKS if language in SHELLS}
 
 # The machine has a driver, which is the simulated one, and `state` is an agent's state directory.
 PRELUDE = f"""
@@ -27,8 +27,19 @@ TRAINER = """gpuslice run --name trainer --memory 8Gi -- sleep 600 &
 await 'gpuslice status | grep trainer'\n"""
 
 
-def script_for(runnable):
-    text = "\n".join(runnable)
+def runnable(text):
+    return [command for command in commands(text) if not why_not_run(command)]
+
+
+def has_something_to_run(text):
+    try:
+        return bool(runnable(text))
+    except UnknownCommandError:
+        return True  # Its own test reports that.
+
+
+def script_for(to_run):
+    text = "\n".join(to_run)
     script = PRELUDE
     if (
         re.search(r"gpuslice (status|resize|drain|undrain|doctor)", text)
@@ -37,7 +48,7 @@ def script_for(runnable):
         script += AGENT
     if re.search(r"resize .*trainer", text) and "--name trainer" not in text:
         script += TRAINER
-    for command in runnable:
+    for command in to_run:
         words = parts(command)[0] if parts(command) else [""]
         script += f"echo + {shlex.quote(command)}\n"
         is_daemon = words[0] in ("gpuslice-agent", "gpuslice-keeper")
@@ -68,12 +79,12 @@ def run_block(text, directory):
     for name in ("stand-ins/python", "program"):
         (directory / name).write_text(f"#!/bin/sh\nexec {TENANT} info 'alloc a 64'{stay}\n")
         (directory / name).chmod(0o755)
-    runnable = [command for command in commands(text) if not why_not_run(command)]
-    return run_isolated(script_for(runnable), directory) if runnable else None
+    return run_isolated(script_for(runnable(text)), directory)
 
 
-@pytest.mark.parametrize("text", SHELL_BLOCKS)
-def test_a_block_of_commands(text, tmp_path):
+@pytest.mark.parametrize("at", SHELL_BLOCKS)
+def test_a_blocks_make_targets_and_files_exist(at):
+    text = SHELL_BLOCKS[at]
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)
     for program, *words in (words for command in commands(text) for words in parts(command)):
         if program == "make":
@@ -81,12 +92,17 @@ def test_a_block_of_commands(text, tmp_path):
         for word in (program, *words):
             if re.fullmatch(r"(\./)?(bench|deploy|examples|helm|scripts|tests)/[a-z\d_./-]*", word):
                 assert (ROOT / word).exists()
-    runs_helm = any(c.startswith("helm") and not why_not_run(c) for c in commands(text))
+
+
+@pytest.mark.parametrize(
+    "at", [at for at, text in SHELL_BLOCKS.items() if has_something_to_run(text)]
+)
+def test_a_blocks_commands_that_need_no_gpu_or_cluster_work(at, tmp_path):
+    runs_helm = any(command.startswith("helm") for command in runnable(SHELL_BLOCKS[at]))
     if runs_helm and not (ROOT / ".deps/lint/bin/helm").exists():
         pytest.skip("run 'scripts/install-deps lint'")
-    if done := run_block(text, tmp_path):
-        assert done.returncode == 0, done.stdout
-        print(done.stdout)
+    done = run_block(SHELL_BLOCKS[at], tmp_path)
+    assert done.returncode == 0, done.stdout
 
 
 def test_no_commands_hide_in_other_blocks():
