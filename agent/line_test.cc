@@ -35,8 +35,8 @@ TEST_F(LineTest, LaterSlicesAndGrowthLeaveAWaiterTheGpuWhereItIsNearestToFitting
   EXPECT_THAT(GpusOf("small"), ElementsAre(1));
 
   Release("on-0");
-  EXPECT_THAT(Ask("late", 3_GiB), FailsWith(Code::kResourceExhausted, "earlier request"));
   EXPECT_THAT(Ask("fits-beside", 1_GiB), IsOk());
+  EXPECT_THAT(Ask("late", 3_GiB), FailsWith(Code::kResourceExhausted, "earlier request"));
   EXPECT_THAT(Ask("big", 6_GiB), IsOk());
   ASSERT_THAT(node_->Status().waiting(), SizeIs(1));
   EXPECT_EQ(node_->Status().waiting(0).spec().name(), "late");

@@ -105,11 +105,13 @@ Lease Share::HandOut(Chunk chunk) {
   chunk.touched = true;
   if (chunk.kept == nullptr) recorder_->KeepChunk(chunk, card_.uuid());
   leased_ += chunk.size;
-  return {new Chunk(std::move(chunk)), [home = std::weak_ptr(inboxes_.front())](Chunk* out) {
+  return {new Chunk(std::move(chunk)),
+          [home = std::weak_ptr(inboxes_.front()), card = &card_](Chunk* out) {
             const std::unique_ptr<Chunk> back(out);
             if (const std::shared_ptr<Inbox> inbox = home.lock()) {
               absl::MutexLock lock(&inbox->mutex);
               inbox->returned.Add(std::move(*back));
+              card->Stir();
             }
           }};
 }

@@ -128,7 +128,7 @@ bool Slice::ReapLocked(bool check_connected, pid_t asking) {
 
 void Slice::BalanceAll() {
   for (const auto& share : shares_) share->Balance(host_.Now());
-  Stir();  // A sibling may have got chunks back.
+  Stir();
 }
 
 void Slice::ReadGauges() {

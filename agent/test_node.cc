@@ -175,6 +175,7 @@ Result FakeProcess::Take(Bytes bytes, uint8_t gpu, uint32_t flags) {
 
 Result FakeProcess::Return(const std::vector<wire::Entry>& chunks, uint8_t gpu) {
   for (const wire::Entry& chunk : chunks) mapped.erase(chunk.id);
+  if (gpu < devices_.size()) UpdateNvml(gpu);
   return Ask({.op = Op::kReturn, .gpu = gpu}, "", chunks);
 }
 
@@ -235,7 +236,15 @@ void FakeProcess::UpdateNvml(uint8_t gpu) {
   ProcessMemory& figures = listing.figures[devices_[gpu]->handle()];
   figures[pid_] = -8_MiB;
   for (const Chunk& chunk : allocations_[gpu]) figures[pid_] += chunk.size;
+  for (const auto& [id, chunk] : known_) {
+    if (chunk.stranded && chunk.gpu == gpu && mapped.contains(id)) figures[pid_] += chunk.size;
+  }
   if (allocations_[gpu].empty()) figures.erase(pid_);
+}
+
+void FakeProcess::Strand() {
+  for (auto& [id, chunk] : known_) chunk.stranded = true;
+  for (size_t gpu = 0; gpu < devices_.size(); ++gpu) UpdateNvml(gpu);
 }
 
 void FakeProcess::ShowCached(Bytes bytes) {

@@ -115,6 +115,9 @@ class FakeProcess {
   // Takes memory from the driver without a word. Returns whether there was that much.
   bool Allocate(Bytes bytes, uint8_t gpu = 0);
 
+  // From now on NVML charges it for what it has mapped, as when no fd of those chunks is left.
+  void Strand();
+
   void ShowCached(Bytes bytes);
   bool Recalled() const;
   // Ends, and leaves its connection open as if the agent had yet to notice.
@@ -130,6 +133,7 @@ class FakeProcess {
     uint8_t gpu = 0;
     Bytes size = 0;
     bool taken = false;
+    bool stranded = false;
   };
 
   void Connect();

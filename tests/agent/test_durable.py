@@ -36,10 +36,10 @@ def assert_unharmed(tenant):
 def assert_all_returns(agent, *tenants):
     assert [tenant.wait() for tenant in tenants] == [0] * len(tenants)
     eventually(lambda: not agent.status()["slices"], "the slices to end")
-    usable = agent.status()["gpus"][0]["capacity_bytes"] + 384 * MIB
+    whole = agent.status()["gpus"][0]["total_bytes"]
     agent.daemon.process.terminate()
     assert agent.daemon.wait() == 0
-    eventually(lambda: int(agent.simulator("free", "0")) == usable, "the keeper to hold nothing")
+    eventually(lambda: int(agent.simulator("free", "0")) == whole, "the keeper to hold nothing")
 
 
 @pytest.mark.parametrize("keeper", [False, True], ids=["alone", "with a keeper"])

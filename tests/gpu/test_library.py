@@ -14,14 +14,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from harness import BUILD, GIB, MIB, ROOT
 
 pytestmark = pytest.mark.real_gpu
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / os.environ.get("GPUSLICE_BUILD_DIR", "build")
 INSIDE_VARIABLE = "GPUSLICE_TEST_INSIDE"
 INSIDE = INSIDE_VARIABLE in os.environ
-MiB, GiB = 1 << 20, 1 << 30
 WEIGHTS_GIB = 32
 
 if INSIDE:
@@ -82,24 +80,24 @@ class TestInSlice:
         return importlib.import_module("cupy")
 
     def test_growth_keeps_pointer_and_data(self):
-        with gpuslice.GrowableBuffer(MiB, reserve=GiB, recommended_granularity=True) as buffer:
+        with gpuslice.GrowableBuffer(MIB, reserve=GIB, recommended_granularity=True) as buffer:
             first = buffer.tensor().fill_(1)
             for step in range(2, 65):
-                buffer.grow(step * MiB)
-                buffer.tensor()[-MiB:].fill_(step)
+                buffer.grow(step * MIB)
+                buffer.tensor()[-MIB:].fill_(step)
             whole = buffer.tensor()
             assert whole.data_ptr() == first.data_ptr() == buffer.address
-            assert all_equal(whole.view(64, MiB), torch.arange(1, 65, device="cuda")[:, None])
+            assert all_equal(whole.view(64, MIB), torch.arange(1, 65, device="cuda")[:, None])
 
     def test_a_move_needs_no_room_for_a_copy(self):
-        size = 24 * GiB
-        with gpuslice.GrowableBuffer(GiB, reserve=size) as buffer:
+        size = 24 * GIB
+        with gpuslice.GrowableBuffer(GIB, reserve=size) as buffer:
             buffer.grow(size)
             buffer.tensor().fill_(5)  # Still running when the move begins.
             before = buffer.address
-            buffer.grow(size + MiB, allow_move=True)
+            buffer.grow(size + MIB, allow_move=True)
             assert buffer.address != before
-            assert all(all_equal(part, 5) for part in buffer.tensor()[:size].split(256 * MiB))
+            assert all(all_equal(part, 5) for part in buffer.tensor()[:size].split(256 * MIB))
             with pytest.raises(gpuslice.OutOfMemoryError):
                 buffer.grow(2 * size)
 
@@ -107,12 +105,12 @@ class TestInSlice:
     def test_pytorch_and_cupy_share_the_memory(self, kind, cupy):
         make = {
             "growable": gpuslice.GrowableBuffer,
-            "rdma": lambda size: gpuslice.GrowableBuffer(size, rdma=True, alignment=GiB),
+            "rdma": lambda size: gpuslice.GrowableBuffer(size, rdma=True, alignment=GIB),
             "plain": gpuslice.Buffer.on_device,
             "pinned": gpuslice.Buffer.pinned,
             "managed": gpuslice.Buffer.managed,
         }[kind]
-        with make(4 * MiB) as buffer:
+        with make(4 * MIB) as buffer:
             tensor, array = buffer.tensor(), cupy.asarray(buffer.view())
             assert tensor.data_ptr() == array.data.ptr == buffer.address
         tensor.fill_(2)  # The arrays keep the closed buffer alive.
@@ -120,7 +118,7 @@ class TestInSlice:
         assert all_equal(tensor, 3)
 
     def test_a_read_only_named_buffer(self, cupy):
-        with gpuslice.NamedBuffer.create("small", 3 * MiB) as writer:
+        with gpuslice.NamedBuffer.create("small", 3 * MIB) as writer:
             writer.tensor().fill_(7)
             writer.commit()
         with gpuslice.NamedBuffer.open("small") as reader:
@@ -131,9 +129,9 @@ class TestInSlice:
 
     @pytest.mark.parametrize("location", ["HOST", "HOST_NUMA"])
     def test_host_memory_serves_cpu_and_gpu(self, location, cupy):
-        with gpuslice.GrowableBuffer(2 * MiB, location=gpuslice.Location[location]) as buffer:
+        with gpuslice.GrowableBuffer(2 * MIB, location=gpuslice.Location[location]) as buffer:
             buffer.host_view()[0] = 8
-            buffer.grow(4 * MiB, allow_move=True)
+            buffer.grow(4 * MIB, allow_move=True)
             buffer.host_view()[-1] = 18
             memory = cupy.cuda.UnownedMemory(buffer.address, buffer.size, buffer, device_id=0)
             array = cupy.ndarray(buffer.size, "uint8", cupy.cuda.MemoryPointer(memory, 0))
@@ -143,7 +141,7 @@ class TestInSlice:
 
     @pytest.mark.parametrize("preferred", ["NONE", "DEVICE", "HOST", "HOST_NUMA"])
     def test_managed_memory(self, preferred):
-        with gpuslice.Buffer.managed(2 * MiB, preferred=gpuslice.Location[preferred]) as buffer:
+        with gpuslice.Buffer.managed(2 * MIB, preferred=gpuslice.Location[preferred]) as buffer:
             buffer.host_view()[0] = 8
             buffer.tensor().add_(1)
             torch.cuda.synchronize()
@@ -151,29 +149,29 @@ class TestInSlice:
 
     def test_a_pool_is_charged_and_limited(self):
         stream = torch.cuda.Stream()
-        with gpuslice.Pool(max_size=2 * GiB) as pool, torch.cuda.stream(stream):
+        with gpuslice.Pool(max_size=2 * GIB) as pool, torch.cuda.stream(stream):
             assert pool.access_from(0) == gpuslice.Access.READ_WRITE
             before = free_memory()
-            with pool.alloc(GiB, stream=stream.cuda_stream) as block:
+            with pool.alloc(GIB, stream=stream.cuda_stream) as block:
                 during = free_memory()
-                assert all_equal(block.tensor().fill_(4)[-MiB:], 4)
+                assert all_equal(block.tensor().fill_(4)[-MIB:], 4)
                 with pytest.raises(gpuslice.OutOfMemoryError):
-                    pool.alloc(2 * GiB, stream=stream.cuda_stream)
+                    pool.alloc(2 * GIB, stream=stream.cuda_stream)
             pool.trim()
             # PyTorch's own allocations and kernels move these figures a little.
-            assert before - during > 0.75 * GiB
-            assert free_memory() - during > 0.75 * GiB
+            assert before - during > 0.75 * GIB
+            assert free_memory() - during > 0.75 * GIB
 
     def test_without_a_channel_auto_falls_back_and_fabric_fails(self):
         if list(Path("/dev/nvidia-caps-imex-channels").glob("channel*")):
             pytest.skip("this machine has an IMEX channel")
         with pytest.raises(gpuslice.Error, match="IMEX channel|support fabric"):
-            gpuslice.GrowableBuffer(MiB, handle_type=gpuslice.HandleType.FABRIC)
-        with gpuslice.GrowableBuffer(MiB, handle_type=gpuslice.HandleType.AUTO) as buffer:
+            gpuslice.GrowableBuffer(MIB, handle_type=gpuslice.HandleType.FABRIC)
+        with gpuslice.GrowableBuffer(MIB, handle_type=gpuslice.HandleType.AUTO) as buffer:
             assert buffer.info().handle_type == gpuslice.HandleType.POSIX_FD
             assert re.search("IMEX channel|support fabric", buffer.info().fallback_reason)
             (chunk,) = buffer.export()
-            with gpuslice.Buffer.from_chunks([chunk], MiB) as imported:
+            with gpuslice.Buffer.from_chunks([chunk], MIB) as imported:
                 os.close(chunk.handle)
                 buffer.tensor().fill_(6)
                 assert imported.address != buffer.address
@@ -190,8 +188,8 @@ class TestInSlice:
         print(f"  from a context to tensors on a named buffer: {milliseconds} ms")
 
         gpuslice.NamedBuffer.remove("weights")  # What follows needs its memory.
-        target = torch.empty(WEIGHTS_GIB * GiB, dtype=torch.uint8, device="cuda")
-        pageable = torch.ones(GiB, dtype=torch.uint8)
+        target = torch.empty(WEIGHTS_GIB * GIB, dtype=torch.uint8, device="cuda")
+        pageable = torch.ones(GIB, dtype=torch.uint8)
         for kind, source in (("pinned", pageable.pin_memory()), ("pageable", pageable)):
             milliseconds = milliseconds_to_fill(target, source)
             print(f"  copied from 1 GiB of {kind} host memory, reused: {milliseconds:.0f} ms")

@@ -22,14 +22,8 @@ def output(*command):
 
 @pytest.fixture(scope="module")
 def built():
-    tree = BUILD / "portable"
-    output(
-        *("cmake", "-S", ROOT, "-B", tree, "-G", "Ninja"),
-        *("-DGPUSLICE_POD_ONLY=ON", "-DGPUSLICE_TESTS=OFF"),
-        *(f"-DCMAKE_C_COMPILER={TOOLS}-gcc", f"-DCMAKE_CXX_COMPILER={TOOLS}-g++"),
-    )
-    output("cmake", "--build", tree, "-j2", "--target", "shim_cuda", "shim_nvml", "sim_cuda")
-    return tree / "lib/gpuslice"
+    output(ROOT / "scripts/build-portable", BUILD)
+    return BUILD / "portable/lib/gpuslice"
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

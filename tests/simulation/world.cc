@@ -1,0 +1,442 @@
+#include "tests/simulation/world.h"
+
+#include <thread>
+
+#include "common/layout.h"
+#include "plugin/preparer.h"
+
+namespace gpuslice {
+namespace {
+
+using testing::IsEmpty;
+
+constexpr char kBuffer[] = "weights";
+
+Bytes SizeOf(const std::vector<wire::Entry>& chunks) {
+  Bytes size = 0;
+  for (const wire::Entry& chunk : chunks) size += chunk.bytes;
+  return size;
+}
+
+Bytes Allocated(const wire::Loans& loans) {
+  return loans.lent + loans.contexts * FakeProcess::kContext;
+}
+
+absl::Time Civil(Time time) { return absl::UnixEpoch() + absl::FromChrono(time - Time()); }
+
+}  // namespace
+
+void World::Begin(unsigned seed) {
+  random_.seed(seed);
+  pods_.clear();
+  pod_of_chunk_.clear();
+  kubelet_ = {};
+  api_server_ = {};
+  options_.cards.hold_unsold = Below(4) != 0;
+  options_.health.recovery = 2s;
+  Boot("2x5Gi");
+  usable_ = node_->Status().gpus(0).capacity_bytes() + options_.cards.headroom;
+  StartKeeper();
+
+  const fs::path& dir = options_.state_dir;
+  plugin::MakeInstallation(dir / "lib");
+  shims_ = plugin::ShimStore::Create(dir / "lib", dir / "shims").value();
+  fs::create_directory(dir / "cdi");
+  specs_.emplace(dir / "cdi", plugin::kDomain);
+  RestartPlugin();
+  Check();
+}
+
+template <typename Call>
+auto World::CallAgent(Call call) -> decltype(call()) {
+  if (node_ == nullptr) return absl::UnavailableError("the agent is down");
+  auto answer = call();
+  if (faulty_ || !std::exchange(lose_answer_, false)) return answer;
+  KillAgent();
+  StartAgent();
+  return absl::UnavailableError("the agent died");
+}
+
+absl::StatusOr<v1::Status> World::GetStatus() {
+  if (node_ == nullptr) return absl::UnavailableError("the agent is down");
+  return node_->Status();
+}
+
+absl::StatusOr<v1::Slice> World::CreateSlice(const v1::SliceSpec& spec) {
+  return CallAgent([&] { return node_->CreateSlice(spec); });
+}
+
+absl::StatusOr<v1::Slice> World::ResizeSlice(const v1::ResizeSliceRequest& request) {
+  return CallAgent([&] {
+    host().TickOnRead(20ms);  // A shrink may wait.
+    absl::StatusOr<v1::Slice> slice = node_->ResizeSlice(request);
+    host().TickOnRead(0ms);
+    return slice;
+  });
+}
+
+absl::Status World::ReleaseSlice(const std::string& id) {
+  return CallAgent([&] { return node_->ReleaseSlice(id).status(); });
+}
+
+World::Pod* World::AnyPod() {
+  return pods_.empty() ? nullptr : &*std::next(pods_.begin(), Below(pods_.size()));
+}
+
+std::pair<World::Pod*, World::Program*> World::AnyProgram() {
+  std::vector<std::pair<Pod*, Program*>> all;
+  for (Pod& pod : pods_) {
+    for (Program& program : pod.programs) all.emplace_back(&pod, &program);
+  }
+  if (node_ == nullptr || all.empty()) return {};
+  const auto chosen = all[Below(all.size())];
+  if (!std::exchange(chosen.second->connected, true)) chosen.second->process->Reconnect();
+  return chosen;
+}
+
+void World::AdmitPod() {
+  uint64_t seen = 0;
+  plugin::Offer offer = offers_->Next(seen, absl::ZeroDuration()).value_or(plugin::Offer());
+  for (const plugin::Grant& grant : kubelet_.grants) {
+    for (const std::string& token : grant.tokens) offer.erase(token);
+  }
+  const size_t size = 1 + Below(3);
+  plugin::Tokens tokens;
+  for (const auto& [token, healthy] : offer) {
+    if (healthy && tokens.size() < size) tokens.insert(token);
+  }
+  if (tokens.size() < size) return;
+
+  const std::string uid = absl::StrCat("pod-", ++pods_made_);
+  plugin::Pod& described = api_server_.pods[uid] = {uid, "ns", uid};
+  described.containers.insert("main");
+  if (size > 1 && Below(3) == 0) described.annotations["gpuslice.io/gpus"] = "2";
+  if (Below(4) == 0) described.annotations["gpuslice.io/max-memory"] = absl::StrCat(size + 1, "Gi");
+  // Slices are kept in the order of their ids, so random ones would make a seed differ by run.
+  std::string id = plugin::NewGrantId();
+  for (size_t i = id.rfind('-') + 1; i < id.size(); ++i) id[i] = "0123456789abcdef"[Below(16)];
+  Pod& pod = pods_.emplace_back(Pod{{id, uid, "main", tokens}});
+  kubelet_.grants.push_back(pod.grant);
+  kubelet_.listed.push_back({"ns", uid, {{"main", tokens}}});
+  if (Below(4) != 0) Prepare(pod);
+}
+
+// Does what the kubelet and the runtime do to start a container, or a container to start a process.
+bool World::Prepare(Pod& pod) {
+  if (pod.deleted) return false;
+  const plugin::Preparer preparer(*plugin_, {.state_dir = options_.state_dir}, *shims_,
+                                  [&] { Reconcile(); });
+  if (pod.programs.empty() && !preparer.Prepare(pod.grant.tokens, [] { return false; }).ok())
+    return false;
+  if (node_ == nullptr) return false;
+  EXPECT_THAT(specs_->List(), testing::Contains(pod.grant.id));
+  pod.started = true;
+
+  const v1::Status status = node_->Status();
+  const v1::Slice* slice = plugin::FindLiveSlice(status, pod.grant.id);
+  if (slice == nullptr) throw std::logic_error("a container starts without a slice");
+  Program& program = pod.programs.emplace_back();
+  std::vector<const Device*> devices;
+  for (const v1::Share& share : slice->shares()) {
+    program.gpus.push_back(share.gpu_uuid() == machine_->control.Uuid(0) ? 0 : 1);
+    devices.push_back(&machine_->hardware->devices[program.gpus.back()]);
+  }
+  program.process = std::make_unique<FakeProcess>(
+      *machine_, options_.state_dir / layout::kSlicesDir / pod.grant.id, devices);
+  host().MountSlice(program.process->pid(), pod.grant.id);
+  EXPECT_EQ(program.process->Hello(program.process->pid()), Result::kOk);
+  return true;
+}
+
+void World::StartProgram() {
+  if (Pod* pod = AnyPod(); pod != nullptr && pod->programs.size() < 2) Prepare(*pod);
+}
+
+void World::Kill(Pod& pod, std::list<Program>::iterator program) {
+  for (size_t i = 0; i < program->gpus.size(); ++i)
+    freed_[program->gpus[i]] += Allocated(program->process->loans[i]);
+  const pid_t pid = program->process->pid();
+  const bool noticed = node_ != nullptr && program->connected;
+  pod.programs.erase(program);
+  // The slice's own thread hears of it. Waiting for that makes a seed repeatable.
+  for (const auto end = std::chrono::steady_clock::now() + 60s; noticed;) {
+    const v1::Status status = node_->Status();
+    const auto& pids = plugin::FindSlice(status, pod.grant.id)->pids();
+    if (std::count(pids.begin(), pids.end(), pid) == 0) return;
+    ASSERT_LT(std::chrono::steady_clock::now(), end) << "the process was never forgotten";
+    std::this_thread::yield();
+  }
+}
+
+void World::KillProgram() {
+  if (Pod* pod = AnyPod(); pod != nullptr && !pod->programs.empty())
+    Kill(*pod, pod->programs.begin());
+}
+
+void World::Delete(Pod& pod) {
+  pod.deleted = true;
+  std::erase(kubelet_.grants, pod.grant);
+  std::erase_if(kubelet_.listed, [&](const auto& one) { return one.name == pod.grant.pod_uid; });
+  api_server_.pods.erase(pod.grant.pod_uid);
+}
+
+void World::DeletePod() {
+  Pod* pod = AnyPod();
+  if (pod == nullptr) return;
+  const bool by_force = !pod->deleted && Below(3) == 0;
+  while (!by_force && !pod->programs.empty()) Kill(*pod, pod->programs.begin());
+  Delete(*pod);
+}
+
+void World::AnnotatePod() {
+  if (const Pod* pod = AnyPod(); pod != nullptr && !pod->deleted) {
+    api_server_.pods[pod->grant.pod_uid].annotations["gpuslice.io/target-memory"] =
+        absl::StrCat(512 * (1 + Below(4 * pod->grant.tokens.size())), "Mi");
+  }
+}
+
+void World::RestartKubelet() {
+  const auto listed = std::exchange(kubelet_.listed, {});
+  if (Below(2) == 0) kubelet_.checkpoint_error = absl::DataLossError("it is being written");
+  host().Advance(1s);
+  Reconcile();
+  kubelet_.checkpoint_error = absl::OkStatus();
+  kubelet_.listed = listed;
+}
+
+World::Held World::Receive(const Pod& pod, const Program& program, uint8_t gpu) {
+  std::set<uint64_t> in_use;
+  auto add = [&](const Held& held) {
+    for (const wire::Entry& chunk : held.chunks) in_use.insert(chunk.id);
+  };
+  if (pod.buffer) add(*pod.buffer);
+  for (const Program& each : pod.programs) std::ranges::for_each(each.held, add);
+  for (const wire::Entry& chunk : program.process->answer.entries) {
+    EXPECT_FALSE(in_use.contains(chunk.id)) << "a chunk is handed out twice";
+    EXPECT_EQ(pod_of_chunk_.try_emplace(chunk.id, pod.grant.id).first->second, pod.grant.id)
+        << "a chunk has passed to another pod";
+  }
+  ++allocations_;
+  return {gpu, program.process->answer.entries};
+}
+
+void World::ExpectGranted(const Pod& pod, uint8_t gpu, Bytes size, Result result) {
+  if (result == Result::kOk || faulty_) return;
+  const v1::Status status = node_->Status();
+  const v1::Share& share = plugin::FindSlice(status, pod.grant.id)->shares(gpu);
+  EXPECT_GT(share.used_bytes() + size, share.bytes()) << "refused within the slice";
+}
+
+void World::TakeOrReturn() {
+  const auto [pod, program] = AnyProgram();
+  if (program == nullptr) return;
+  if (!program->held.empty() && Below(3) == 0) {
+    EXPECT_EQ(program->process->Return(program->held[0].chunks, program->held[0].gpu), Result::kOk);
+    program->held.erase(program->held.begin());
+    return;
+  }
+  const auto gpu = static_cast<uint8_t>(Below(program->gpus.size()));
+  const Bytes size = AnySize();
+  const Result result = program->process->Take(size, gpu);
+  ExpectGranted(*pod, gpu, size, result);
+  if (result == Result::kOk) program->held.push_back(Receive(*pod, *program, gpu));
+}
+
+void World::LendOrRepay() {
+  const auto [pod, program] = AnyProgram();
+  if (program == nullptr) return;
+  FakeProcess& process = *program->process;
+  const auto gpu = static_cast<uint8_t>(Below(program->gpus.size()));
+  wire::Loans& loans = process.loans[gpu];
+  if (loans.lent > 0 && Below(2) == 0) return process.Repay(gpu);
+
+  const Bytes size = loans.contexts == 0 ? FakeProcess::kContext : AnySize();
+  const Result result = process.Borrow(size, gpu);
+  ExpectGranted(*pod, gpu, size, result);
+  if (result != Result::kOk) return;
+  if (!faulty_ && std::exchange(lose_answer_, false)) {
+    KillAgent();
+    StartAgent();
+    if (!std::exchange(program->connected, true)) process.Reconnect();
+  }
+  if (!process.Allocate(size, gpu)) {
+    EXPECT_TRUE(faulty_) << "the loan was not free";
+  } else if (loans.contexts == 0) {
+    ++loans.contexts;
+  } else {
+    loans.lent += size;
+  }
+  process.Settle(gpu);
+}
+
+void World::UseNamedBuffer() {
+  const auto [pod, program] = AnyProgram();
+  if (program == nullptr) return;
+  FakeProcess& process = *program->process;
+  const Result opened = process.Ask({.op = Op::kOpenNamed}, kBuffer);
+  if (!pod->buffer) {
+    ASSERT_EQ(opened, Result::kNotFound);
+    const auto gpu = static_cast<uint8_t>(Below(program->gpus.size()));
+    if (process.Publish(kBuffer, AnySize(), gpu) != Result::kOk) return;
+    const Held made = Receive(*pod, *program, gpu);
+    pod->buffer = made;
+    process.Return(made.chunks, gpu);
+    return;
+  }
+  const Held buffer = *pod->buffer;
+  ASSERT_EQ(opened, Result::kOk) << "a named buffer is lost";
+  ASSERT_EQ(process.answer.entries, buffer.chunks);
+  process.Return(buffer.chunks, buffer.gpu);
+  if (Below(3) != 0) return;
+  ASSERT_EQ(process.Ask({.op = Op::kRemoveNamed}, kBuffer), Result::kOk);
+  pod->buffer.reset();
+}
+
+void World::KillAgent() {
+  node_.reset();
+  freed_.clear();
+  all_kept_ = kept_ && std::ranges::none_of(pods_, [](const Pod& pod) {
+                return std::ranges::any_of(pod.programs, &Program::stranded);
+              });
+}
+
+void World::StartAgent() {
+  for (Pod& pod : pods_) {
+    if (kept_) break;
+    pod.buffer.reset();
+    // Nothing would tell the agent of one with no context, so an ending slice wouldn't wait for it.
+    pod.programs.remove_if([&](const Program& program) {
+      return pod.deleted && std::ranges::none_of(program.process->loans, &wire::Loans::contexts);
+    });
+    for (Program& program : pod.programs) {
+      program.stranded = true;
+      program.process->Strand();
+    }
+  }
+  Restart();
+  for (Pod& pod : pods_) {
+    for (Program& program : pod.programs) {
+      program.connected = program.stranded;  // The others are stopped, until their next request.
+      if (program.connected) program.process->Reconnect();
+    }
+  }
+  kept_ = node_->Status().keeper();
+}
+
+void World::KillOrStartAgent() {
+  if (faulty_) return;
+  if (node_ == nullptr) return StartAgent();
+  KillAgent();
+  if (Below(4) != 0) StartAgent();
+}
+
+void World::KillOrStartKeeper() {
+  keeper_.reset();
+  kept_ = false;
+  if (Below(4) != 0) StartKeeper();
+}
+
+void World::RestartPlugin() {
+  reconciler_.reset();
+  line_.emplace([this] { return Civil(host().Now()); });
+  plugin_.emplace(
+      plugin::Node{plugin::kDomain, *this, kubelet_, &api_server_, pod_events_, *specs_, *line_});
+  offers_.emplace();
+  reconciler_.emplace(*plugin_, *offers_, options_.state_dir / "plugin.json", 2);
+}
+
+void World::RaiseXid() { machine_->control.RaiseXid(Below(kGpus), Below(2) == 0 ? 31 : 48); }
+
+void World::FailDriverCall() {
+  constexpr const char* kCalls[] = {"cuMemCreate", "cuMemExportToShareableHandle",
+                                    "nvmlDeviceGetMemoryInfo",
+                                    "nvmlDeviceGetComputeRunningProcesses"};
+  machine_->control.Fail(
+      {.function = kCalls[Below(std::size(kCalls))], .nth = 1 + Below(4), .times = 1 + Below(3)});
+  faulty_ = true;
+}
+
+void World::FillDisk() {
+  full_disk_ = BreakLedger();
+  faulty_ = true;
+}
+
+void World::Reconcile() { reconciler_->Pass(Civil(host().Now())).IgnoreError(); }
+
+void World::CheckPod(const Pod& pod, const v1::Status& status) const {
+  if (!pod.started) return;
+  const v1::Slice* slice = plugin::FindSlice(status, pod.grant.id);
+  ASSERT_NE(slice, nullptr) << pod.grant.pod_uid << " has lost its slice";
+  ASSERT_TRUE(pod.deleted || !slice->ending());
+  for (int gpu = 0; gpu < slice->shares_size(); ++gpu) {
+    Bytes chunks = pod.buffer && pod.buffer->gpu == gpu ? SizeOf(pod.buffer->chunks) : 0;
+    Bytes lent = 0;
+    for (const Program& program : pod.programs) {
+      for (const Held& held : program.held) chunks += held.gpu == gpu ? SizeOf(held.chunks) : 0;
+      lent += Allocated(program.process->loans[gpu]);
+    }
+    const v1::Share& share = slice->shares(gpu);
+    ASSERT_EQ(share.used_bytes(), chunks + lent + (lent > 0 ? Share::kSlack : 0));
+    ASSERT_LE(chunks + lent, share.bytes());
+    ASSERT_EQ(share.missing_bytes(), 0);
+  }
+}
+
+void World::Check() {
+  Reconcile();
+  machine_->control.ClearFaults();
+  full_disk_.reset();
+  faulty_ = lose_answer_ = false;
+  pods_.remove_if([](const Pod& pod) { return pod.deleted && pod.programs.empty(); });
+  if (node_ != nullptr) RunFor(300ms);
+
+  const v1::Ledger ledger = DecodeLedger(ReadFile(LedgerPath()).value()).value();
+  std::map<std::string, Bytes> reserved;
+  for (const v1::Ledger::Slice& slice : ledger.slices()) {
+    for (const std::string& uuid : slice.gpu_uuids())
+      reserved[uuid] += PerGpu(slice.bytes(), slice.gpu_uuids_size());
+  }
+  for (int gpu = 0; gpu < kGpus; ++gpu) {
+    const Bytes unsold = usable_ - reserved[machine_->control.Uuid(gpu)];
+    ASSERT_GE(unsold, options_.cards.headroom) << "GPU " << gpu << " is oversold";
+    if (node_ != nullptr) {
+      ASSERT_EQ(DriverFree(gpu), options_.cards.hold_unsold ? options_.cards.headroom : unsold);
+    } else if (kept_ && all_kept_) {
+      ASSERT_EQ(DriverFree(gpu), unsold + freed_[gpu]) << "the keeper has other than the slices";
+    }
+  }
+  if (node_ == nullptr) return;
+
+  const v1::Status status = node_->Status();
+  kept_ = status.keeper();
+  ASSERT_EQ(status.slices_size(), ledger.slices_size());
+  for (const v1::Ledger::Slice& saved : ledger.slices()) {
+    const v1::Slice* slice = plugin::FindSlice(status, saved.spec().id());
+    ASSERT_TRUE(slice != nullptr && slice->bytes() == saved.bytes()) << saved.DebugString();
+  }
+  for (const Pod& pod : pods_) ASSERT_NO_FATAL_FAILURE(CheckPod(pod, status));
+  ASSERT_THAT(host().killed, IsEmpty());
+}
+
+void World::Finish() {
+  if (node_ == nullptr) StartAgent();
+  for (int round = 0; !pods_.empty(); ++round) {
+    ASSERT_LT(round, 100) << pods_.front().grant.pod_uid << " waits for ever";
+    for (Pod& pod : pods_) {
+      if (!pod.deleted && !pod.started && !Prepare(pod)) continue;
+      while (!pod.programs.empty()) Kill(pod, pod.programs.begin());
+      Delete(pod);
+    }
+    ASSERT_NO_FATAL_FAILURE(Check());
+  }
+  RunFor(2500ms);
+  ASSERT_NO_FATAL_FAILURE(Check());
+  EXPECT_THAT(node_->Status().slices(), IsEmpty());
+  EXPECT_THAT(node_->Status().waiting(), IsEmpty());
+  EXPECT_THAT(specs_->List(), IsEmpty());
+  EXPECT_EQ(offers_->Count().withdrawn, 0);
+  node_.reset();
+  for (int gpu = 0; gpu < kGpus; ++gpu) EXPECT_EQ(DriverFree(gpu), usable_);
+}
+
+}  // namespace gpuslice
