@@ -86,6 +86,8 @@ def test_optional_values_may_be_null(pod):
         ("growth.reserve=1 0Gi", "such as 4Gi"),
         ("eviction.afterSeconds=2m", "no unit"),
         ("eviction.afterSeconds=-1", "0"),
+        ("health.recoverySeconds=0", "from 1"),
+        ("agent.imexChannels=63-1", "lower number first"),
         ("health.ignoreXids=94 95", "[94, 95]"),
         ("agent.gpus=all", "indexes or UUIDs"),
         ("agent.overLimit=ignore", "kill or report"),

@@ -25,8 +25,8 @@ be read stops the rendering, with its name. Templates take the values from here.
   (list "growth.maxFactor" true `[1-9][0-9]{0,2}(\.[0-9]+)?|1000` "a number from 1 to 1000, such as 1.5")
   (list "growth.reserve" true (printf "%s?" $size) "a size with a unit, such as 4Gi")
   (list "eviction.afterSeconds" true $count "a whole number of seconds, with no unit")
-  (list "health.recoverySeconds" true $count "a whole number of seconds, with no unit")
-  (list "health.ignoreXids" true `([0-9]+(\s*,\s*[0-9]+)*)?` "a list of numbers, such as [94, 95]")
+  (list "health.recoverySeconds" true `[1-9][0-9]{0,5}` "a whole number of seconds from 1, with no unit")
+  (list "health.ignoreXids" true `([0-9]{1,6}(\s*,\s*[0-9]{1,6})*)?` "a list of numbers, such as [94, 95]")
   (list "host.driverRoot" false `/.*` "an absolute path")
   (list "host.stateDir" false `/+[^/].*` "the absolute path of a directory of its own")
   (list "host.kubeletDir" false `/.*` "an absolute path")
@@ -35,7 +35,7 @@ be read stops the rendering, with its name. Templates take the values from here.
   (list "agent.headroom" true (printf "%s?" $size) "a size with a unit, such as 512Mi")
   (list "agent.overLimit" true `kill|report` "kill or report")
   (list "agent.withoutSlice" true `kill|report` "kill or report")
-  (list "agent.imexChannels" true `([0-9]+(\s*-\s*[0-9]+)?)?` "a range such as 1-63")
+  (list "agent.imexChannels" true `([0-9]{1,6}(\s*-\s*[0-9]{1,6})?)?` "a range such as 1-63")
   (list "agent.port" true `[1-9][0-9]{3,4}` "a port from 1024 to 65535")
   (list "plugin.port" true `[1-9][0-9]{3,4}` "a port from 1024 to 65535")
   (list "metrics.serviceMonitor.interval" false `([0-9]+\s*[hms]\s*)+` "a time with a unit, such as 30s or 1m")
@@ -72,6 +72,10 @@ be read stops the rendering, with its name. Templates take the values from here.
 {{- if or (lt $port 1024) (gt $port 65535) }}{{ fail (printf "%s.port is %d; write a port from 1024 to 65535" . $port) }}{{ end }}
 {{- end }}
 {{- if eq $v.agent.port $v.plugin.port }}{{ fail "agent.port and plugin.port must differ" }}{{ end }}
+{{- $channels := splitList "-" $v.agent.imexChannels }}
+{{- if gt (atoi (first $channels)) (atoi (last $channels)) }}
+{{- fail (printf "agent.imexChannels is %q; write the lower number first" $v.agent.imexChannels) }}
+{{- end }}
 {{- range list "name" "instance" "component" }}
 {{- if hasKey ($v.podLabels | default dict) (printf "app.kubernetes.io/%s" .) }}
 {{- fail (printf "podLabels has app.kubernetes.io/%s, by which the DaemonSets find their pods; remove it" .) }}
