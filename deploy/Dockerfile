@@ -29,8 +29,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
     scripts/install-deps build portable
 COPY . .
 RUN cmake -S . -B build -G Ninja -DGPUSLICE_TESTS=OFF && cmake --build build && \
-    scripts/stage-files build /stage && \
-    install -D -s build/portable/testbin/tenant /stage/libexec/gpuslice/tenant
+    scripts/stage-files build /stage
 
 FROM runtime
 COPY --from=build /stage /usr/local
