@@ -60,6 +60,7 @@ class FakeAgent : public Agent {
   }
 
   absl::StatusOr<v1::Status> GetStatus() override {
+    ++status_calls;
     if (down) return absl::UnavailableError("the agent is down");
     for (v1::Gpu& gpu : *status.mutable_gpus()) gpu.set_largest_free_bytes(Free(gpu.uuid()));
     return status;
@@ -140,6 +141,7 @@ class FakeAgent : public Agent {
 
   v1::Status status;
   bool down = false;
+  int status_calls = 0;
   int create_calls = 0;
   int resize_calls = 0;
 

@@ -45,6 +45,37 @@ TEST_F(LifecycleTest, AnEmptyPodListOnlyAsksForANewCheckpoint) {
   EXPECT_THAT(Slices(), ElementsAre("ns/a/main 8"));
 }
 
+TEST_F(LifecycleTest, AGlanceLeavesTheAgentAloneUnlessThereIsWork) {
+  auto asks_agent = [&](absl::Duration later = absl::Seconds(1)) {
+    agent_.status_calls = 0;
+    reconciler_->Glance(now_ += later).IgnoreError();
+    return agent_.status_calls > 0;
+  };
+  Run("a", TokenRange(0, 8));
+  Resent();
+  kubelet_.listed.clear();
+  EXPECT_FALSE(asks_agent());
+  EXPECT_TRUE(Resent());
+
+  kubelet_.grants.clear();
+  EXPECT_TRUE(asks_agent());
+  EXPECT_THAT(Slices(), IsEmpty());
+
+  pressure_.most = 5;
+  EXPECT_TRUE(asks_agent());
+  EXPECT_EQ(Healthy(), 5);
+  EXPECT_FALSE(asks_agent());
+
+  agent_.down = true;
+  EXPECT_TRUE(asks_agent(absl::Seconds(2)));
+  agent_.down = false;
+  EXPECT_TRUE(asks_agent());
+  EXPECT_FALSE(asks_agent());
+
+  EXPECT_FALSE(Start(Admit("b", "main", TokenRange(0, 21))).ok());
+  EXPECT_TRUE(asks_agent());
+}
+
 TEST_F(LifecycleTest, NothingIsReleasedWithoutACheckpointOrIfItIsNoPods) {
   const Grant grant = Run("a", TokenRange(0, 8));
   kubelet_.checkpoint_error = absl::NotFoundError("no checkpoint");
@@ -112,6 +143,13 @@ TEST_F(LifecycleTest, AnInitContainerWithTheSameTokensSharesTheLaterSlice) {
   EXPECT_THAT(Slices(), ElementsAre("ns/a/second 16"));
   EXPECT_EQ(Start(main), absl::OkStatus());
   EXPECT_THAT(Slices(), ElementsAre("ns/a/main 12"));
+  EXPECT_THAT(events_.lines, IsEmpty());
+}
+
+TEST_F(LifecycleTest, APodWhoseSliceEndsUnderItIsTold) {
+  agent_.End(Run("a", TokenRange(0, 8)).id);
+  Pass();
+  EXPECT_THAT(events_.lines, ElementsAre(HasSubstr("a SliceFailed: the slice has ended")));
 }
 
 TEST_F(LifecycleTest, DuplicatedTokensGiveSeparateSlices) {

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <atomic>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/daemon.h"
 #include "common/http_server.h"
@@ -79,13 +80,18 @@ absl::Status Run(const Options& options) {
                         [&] { return evictor ? evictor->pressure() : Pressure{}; });
 
   std::atomic<bool> in_step = false;
+  std::atomic<bool> news = false;
   Worker reconciling(absl::Seconds(1), [&](const std::stop_token&) {
-    absl::Status status = reconciler.Pass(absl::Now());
+    absl::Status status =
+        news.exchange(false) ? reconciler.Pass(absl::Now()) : reconciler.Glance(absl::Now());
     in_step = status.ok();
     return status;
   });
-  const Preparer preparer(node, options.paths, shims,
-                          [&] { reconciling.WakeAndWait(absl::Seconds(3)); });
+  auto reconcile = [&](absl::Duration patience = absl::ZeroDuration()) {
+    news = true;
+    reconciling.WakeAndWait(patience);
+  };
+  const Preparer preparer(node, options.paths, shims, [&] { reconcile(absl::Seconds(3)); });
   Metrics metrics;
   const Backend backend{options.domain, offers, metrics,
                         std::bind_front(&Preparer::Prepare, &preparer)};
@@ -99,9 +105,10 @@ absl::Status Run(const Options& options) {
       RelayEvent(node, event);
       // These change what is free.
       for (const char* reason : {"Resized", "SliceEnded", "GpuUnhealthy", "GpuRecovered"}) {
-        if (event.reason() == reason) reconciling.Wake();
+        if (event.reason() == reason) reconcile();
       }
     });
+    reconcile();  // The agent has gone, and what it says next may go unheard.
     return absl::OkStatus();
   });
   std::optional<Worker> watching, posting, evicting;
@@ -109,7 +116,7 @@ absl::Status Run(const Options& options) {
     watching.emplace(absl::Milliseconds(500), [&](const std::stop_token& stop) {
       return pods->Follow(stop, [&](const Pod& pod) {
         ReportMisspeltAnnotations(pod, options.domain, events);  // Even if it never gets a slice.
-        reconciling.Wake();
+        reconcile();
       });
     });
     posting.emplace(absl::Milliseconds(250),
@@ -154,7 +161,7 @@ std::string CheckAbsolute(const std::string& text) {
 }
 
 void Describe(CLI::App& app, Options& options) {
-  app.set_version_flag("--version", Version());
+  app.set_version_flag("--version", absl::StrCat(kProgram, " ", Version()));
   app.footer("Example:\n  gpuslice-plugin --node-name \"$NODE_NAME\" --health-address :9411");
   app.option_defaults()->always_capture_default();
   auto add_path = [&](const char* name, fs::path& path, const char* help) {
@@ -194,7 +201,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only fr
   } catch (const CLI::Success& done) {
     return app.exit(done);
   } catch (const CLI::ParseError& error) {
-    return ExitStatus(plugin::kProgram, absl::InvalidArgumentError(error.what()));
+    return ExitStatus(plugin::kProgram,
+                      absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help")));
   }
   InitDaemon();
   return ExitStatus(plugin::kProgram, plugin::Run(options));

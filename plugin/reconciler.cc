@@ -2,7 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
+#include <map>
+#include <set>
 
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -12,10 +13,28 @@
 namespace gpuslice::plugin {
 namespace {
 
+// The agent has no event for a drain, or for a slice that isn't a pod's.
+constexpr absl::Duration kPassInterval = absl::Seconds(3);
 // All the kubelet's clients share one small quota of List calls.
 constexpr absl::Duration kListInterval = absl::Milliseconds(900);
 // Covers an end that the list doesn't show: older kubelets keep finished pods in it.
 constexpr absl::Duration kResendInterval = absl::Seconds(30);
+
+// For a grant whose slice has ended. That is as it should be only around init containers.
+void ReportIfLost(const Node& node, const Grant& grant, const v1::Status& status) {
+  if (node.pods == nullptr) return;
+  const std::optional<Pod> pod = node.pods->Find(grant.pod_uid, absl::ZeroDuration());
+  if (!pod || pod->ending || pod->plain_init.contains(grant.container)) return;
+  for (const v1::Slice& slice : status.slices()) {
+    const v1::SliceSpec& spec = slice.spec();
+    if (spec.group() == grant.pod_uid && pod->plain_init.contains(spec.tenant().container()))
+      return;
+  }
+  node.events.Record(Event::Warning(
+      *pod, grant.container, "SliceFailed",
+      "the slice has ended, as it does when its GPU is gone; see the gpuslice agent's log. The "
+      "container gets a new, empty one when it restarts"));
+}
 
 }  // namespace
 
@@ -37,6 +56,7 @@ Reconciler::Reconciler(Node node, OfferBoard& offers, fs::path state_file, doubl
 }
 
 absl::Status Reconciler::Pass(absl::Time now) {
+  next_pass_ = now;
   // A grant is made before its slice, and that before its spec. They are read in the other order,
   // so whatever is missing has ended, and is not just too new.
   const std::vector<std::string> specs = node_.specs.List();
@@ -61,19 +81,36 @@ absl::Status Reconciler::Pass(absl::Time now) {
     result.Update(saved);
   }
   if (!grants.ok() || !grants->empty()) result.Update(RefreshCheckpoint(now));
+  if (result.ok() && status.waiting().empty()) next_pass_ = now + kPassInterval;
   return result;
+}
+
+absl::Status Reconciler::Glance(absl::Time now) {
+  if (now >= next_pass_ || !node_.line.Waiters().empty() || ReadPressure() != pressed_) {
+    return Pass(now);
+  }
+  const absl::StatusOr<std::vector<Grant>> grants = node_.kubelet.Grants();
+  if (!grants.ok() || *grants != grants_) return Pass(now);
+  return grants_.empty() ? absl::OkStatus() : RefreshCheckpoint(now);
 }
 
 absl::Status Reconciler::ReleaseEnded(const std::vector<Grant>& grants, const v1::Status& status,
                                       const std::vector<std::string>& specs) const {
-  std::set<std::string> held;
-  for (const Grant& grant : grants) held.insert(grant.id);
+  std::map<std::string_view, const Grant*> held;
+  for (const Grant& grant : grants) held[grant.id] = &grant;
+  std::set<std::string_view> live;
+  for (const v1::Slice& slice : status.slices()) {
+    if (!slice.ending()) live.insert(slice.spec().id());
+  }
   for (const std::string& id : specs) {
     // After a reboot a grant has no slice, and a kubelet may skip the call that would make one.
-    const auto grant = std::ranges::find(grants, id, &Grant::id);
-    if (grant == grants.end() || !HasSlice(status, grants, grant->pod_uid, grant->tokens)) {
-      node_.specs.Remove(id);
-    }
+    const Grant* grant = held.contains(id) ? held[id] : nullptr;
+    const bool has_slice =
+        grant != nullptr &&
+        (live.contains(id) || HasSlice(status, grants, grant->pod_uid, grant->tokens));
+    if (has_slice) continue;
+    node_.specs.Remove(id);
+    if (grant != nullptr) ReportIfLost(node_, *grant, status);
   }
   for (const v1::Slice& slice : status.slices()) {
     const std::string& id = slice.spec().id();
@@ -87,10 +124,11 @@ absl::Status Reconciler::ReleaseEnded(const std::vector<Grant>& grants, const v1
 void Reconciler::PublishOffer(const v1::Status& status) {
   // An agent that has yet to load the driver may know no GPUs. Their tokens stay listed.
   state_.supply = status.gpus().empty() ? Supply{state_.supply.total, 0} : CountSupply(status);
-  Pressure pressure = pressure_ ? pressure_() : Pressure{};
+  Pressure pressure = pressed_ = ReadPressure();
   // A victim may have just got its slice. Its tokens return, and displace no free ones.
   for (const Grant& grant : grants_) {
-    if (FindSlice(status, grant.id) == nullptr || pressure.leaving.erase(grant.id) == 0) continue;
+    if (!pressure.leaving.contains(grant.id) || FindSlice(status, grant.id) == nullptr) continue;
+    pressure.leaving.erase(grant.id);
     if (pressure.most != Pressure::kNone) pressure.most += static_cast<int>(grant.tokens.size());
   }
   offers_.Publish(PlanOffer(state_.supply, grants_, pressure));

@@ -27,9 +27,14 @@ class Reconciler {
   // Does as much as it can, and returns the first thing that went wrong.
   absl::Status Pass(absl::Time now);
 
+  // For when nothing is known to have happened: looks at the kubelet alone, and makes a Pass only
+  // if there is work, or if the last was a few seconds ago.
+  absl::Status Glance(absl::Time now);
+
  private:
   absl::Status ReleaseEnded(const std::vector<Grant>& grants, const v1::Status& status,
                             const std::vector<std::string>& specs) const;
+  Pressure ReadPressure() const { return pressure_ ? pressure_() : Pressure{}; }
   void PublishOffer(const v1::Status& status);
   absl::Status RefreshCheckpoint(absl::Time now);
 
@@ -40,10 +45,12 @@ class Reconciler {
   Usher usher_;
   Resizer resizer_;
   std::vector<Grant> grants_;  // As last read.
+  Pressure pressed_;           // Likewise.
   bool out_of_touch_ = true;   // With the agent, whose events may have gone unheard.
   SavedState state_;
   SavedState on_disk_;
   std::vector<ListedPod> listed_;
+  absl::Time next_pass_ = absl::InfinitePast();
   absl::Time next_list_ = absl::InfinitePast();
   absl::Time next_resend_ = absl::InfinitePast();
 };

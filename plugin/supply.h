@@ -31,6 +31,8 @@ struct Pressure {
 
   int most = kNone;               // Tokens to offer.
   std::set<std::string> leaving;  // Grants with no slice, whose tokens are the first to withdraw.
+
+  bool operator==(const Pressure&) const = default;
 };
 
 // Returns the device list. A token in use is never withdrawn, since a restarted kubelet could fail

@@ -11,8 +11,6 @@ Worker::Worker(absl::Duration rest, Job job)
       job_(std::move(job)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-void Worker::Wake() { WakeAndWait(absl::ZeroDuration()); }
-
 void Worker::WakeAndWait(absl::Duration patience) {
   std::unique_lock lock(mutex_);
   const uint64_t ticket = ++asked_;

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <mutex>
 #include <stop_token>
-#include <string>
 #include <thread>
 
 #include "absl/status/status.h"
@@ -21,10 +19,8 @@ class Worker {
 
   Worker(absl::Duration rest, Job job);
 
-  // Cuts the rest short.
-  void Wake();
-
-  // Also waits, for at most `patience`, until a run that began after this call has ended.
+  // Cuts the rest short, and waits, for at most `patience`, until a run that began after this call
+  // has ended.
   void WakeAndWait(absl::Duration patience);
 
  private:
