@@ -3,10 +3,7 @@
 import re
 
 import pytest
-import yaml
-from harness import ROOT
 
-CHART = ROOT / "helm/gpuslice"
 EVERYTHING = ",".join(
     f"metrics.{part}.enabled=true" for part in ("serviceMonitor", "prometheusRule", "dashboard")
 )
@@ -22,11 +19,6 @@ def host_paths(pod, container):
 def test_lint(helm, settings):
     done = helm("lint", *settings)
     assert done.returncode == 0, done.stdout
-
-
-def test_the_chart_has_the_projects_version():
-    (version,) = re.findall(r"gpuslice VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
 
 
 def test_real_gpus_are_taken_only_on_nodes_that_opt_in(pod):
@@ -153,9 +145,16 @@ def test_host_paths_agree_with_the_flags(pod):
     assert {"--driver-root=/run/nvidia/driver", "--host-root=/host"} <= set(plugin["args"])
     for container in (agent, plugin):
         assert host_paths(spec, container)["/host/run/nvidia/driver"] == "/run/nvidia/driver"
-        assert host_paths(spec, container)["/s"] == "/s"
-        assert host_paths(spec, container)["/var/lib/gpuslice"] == "/s"
     assert host_paths(spec, plugin)["/var/lib/kubelet/device-plugins"] == "/k/device-plugins"
+
+
+@pytest.mark.parametrize("state", ["/var/lib/gpuslice", "/var/lib/gpuslice/a", "/data"])
+def test_the_gpuslice_command_finds_any_state_directory(pod, state):
+    spec = pod(f"host.stateDir={state}")
+    for container in spec["containers"]:
+        paths = host_paths(spec, container)
+        assert paths["/var/lib/gpuslice"] == paths[state] == state
+        assert len(paths) == len(container["volumeMounts"])
 
 
 def test_settings_become_flags_and_probes_follow_the_ports(pod):

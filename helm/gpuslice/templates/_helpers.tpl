@@ -72,7 +72,7 @@ readinessProbe:
 {{/* Takes the state directory, which must have its path on the host, since CDI specs name files in it. */}}
 {{- define "gpuslice.stateMounts" -}}
 - {name: state, mountPath: {{ quote . }}}
-{{- if not (hasPrefix "/var/lib/gpuslice/" (print . "/")) }}
+{{- if ne . "/var/lib/gpuslice" }}
 # Where the gpuslice command looks.
 - {name: state, mountPath: /var/lib/gpuslice}
 {{- end }}
