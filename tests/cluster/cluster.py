@@ -3,13 +3,15 @@
 import json
 import re
 
-from harness import BUILD, GIB, ROOT, eventually
+from harness import BUILD, GIB, GPUSLICE, ROOT, eventually
 from kube_sandbox import RESOURCE
 
 CHART = ROOT / "helm/gpuslice"
 USUAL_VALUES = {
     "simulate": "2x80Gi",
     "agent.headroom": "1Gi",  # Leaves room for the context of a process that bypasses the shim.
+    "eviction.afterSeconds": 3,
+    "health.recoverySeconds": 2,
     "image.repository": "localhost/gpuslice",
     "image.tag": "test",
 }
@@ -38,8 +40,9 @@ def total(answer):
 
 
 class Cluster:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, api):
         self.sandbox = sandbox
+        self.api = api
         self.offered = 0  # What the node offers with no tenants.
         self.values = None  # How the release differs from USUAL_VALUES; None if there is none.
 
@@ -63,6 +66,10 @@ class Cluster:
         """Upgrades a node with no tenants, if `values` are new, and waits for its offer."""
         if values == self.values:
             return
+        if self.values is not None and self.values.get("simulate") != values.get("simulate"):
+            self.uninstall()
+        if not self.daemons():
+            self.sandbox.run("rm", "-rf", STATE)  # It may have another machine's GPUs.
         self.upgrade(values)
         self.offered = sum(
             (int(gpu["capacity_bytes"]) - int(gpu.get("growth_reserve_bytes", 0))) // GIB
@@ -74,11 +81,15 @@ class Cluster:
         """Removes the release, and waits for its pods to end. The next test gets it back."""
         self.values = None
         self.helm("uninstall")
-        eventually(lambda: not self.get("pods", "-n", "gpuslice")["items"], "its pods to end")
+        eventually(lambda: not self.daemons(), "its pods to end")
 
     def sim_control(self, *arguments):
         """Steers the node's simulated driver."""
         return self.sandbox.run(BUILD / "testbin/sim-control", f"{STATE}/sim", *arguments).strip()
+
+    def free_memory(self):
+        """Returns the bytes of each GPU that nothing holds, as the simulated driver counts them."""
+        return [int(free) for free in self.sim_control("free").split()]
 
     def kubectl(self, *arguments, **options):
         return self.sandbox.run("kubectl", *arguments, **options)
@@ -86,13 +97,25 @@ class Cluster:
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "-o", "json"))
 
+    def node_status(self):
+        return self.api("/api/v1/nodes/sandbox")["status"]
+
     def allocatable(self):
-        return int(self.get("node/sandbox")["status"]["allocatable"].get(RESOURCE, 0))
+        return int(self.node_status()["allocatable"].get(RESOURCE, 0))
+
+    def events(self, namespace, **fields):
+        """Returns the messages of the Events with these fields; object_ is involvedObject."""
+        selector = ",".join(f"{k}={v}" for k, v in fields.items())
+        selector = selector.replace("object_", "involvedObject.")
+        path = f"/api/v1/namespaces/{namespace}/events?fieldSelector={selector}"
+        return [event["message"] for event in self.api.items(path)]
+
+    def daemons(self, labels="app.kubernetes.io/name=gpuslice"):
+        return self.api.items("/api/v1/namespaces/gpuslice/pods", labels)
 
     def daemon(self, component="agent"):
         """Returns the pod of the agent and the plugin, or that of the keeper."""
-        selector = f"app.kubernetes.io/component={component}"
-        (pod,) = self.get("pods", "-n", "gpuslice", "-l", selector)["items"]
+        (pod,) = self.daemons(f"app.kubernetes.io/component={component}")
         return pod
 
     def daemon_container(self, name):
@@ -105,11 +128,22 @@ class Cluster:
         task = container_status["containerID"].removeprefix("containerd://")
         self.sandbox.run("ctr", "tasks", "kill", "--signal", "KILL", task)
 
+    def crash(self, read_status):
+        """Kills the container whose status `read_status` gives, and waits for it to be ready."""
+        before = read_status()
+        self.kill(before)
+
+        def restarted():
+            status = read_status()
+            return status["restartCount"] > before["restartCount"] and status["ready"]
+
+        eventually(restarted, f"the container {before['name']} to restart")
+
     def in_agent(self, *command):
         return self.kubectl("exec", "-n", "gpuslice", "daemonset/gpuslice", "--", *command)
 
     def status(self):
-        return json.loads(self.in_agent("gpuslice", "status", "--json"))
+        return json.loads(self.sandbox.run(GPUSLICE, "status", "--json"))
 
     def slices(self):
         return {s["spec"]["name"]: s for s in self.status().get("slices", [])}
@@ -149,17 +183,21 @@ class Cluster:
                 **spec,
             },
         }
-        created = self.kubectl("create", "-f", "-", "-o", "json", input=json.dumps(manifest))
-        return Pod(self, json.loads(created)["metadata"])
+        path = f"/api/v1/namespaces/{namespace}/pods?fieldValidation=Strict"
+        return Pod(self, self.api(path, "POST", manifest)["metadata"])
 
     def tenant(self, name, gib, *commands, **options):
         return self.create(name, container("main", gib, *commands), **options)
 
     def clear(self):
         """Deletes what is labelled test=tenant, controllers first, and awaits the slices' end."""
-        tenants = ("-A", "-l", "test=tenant")
-        self.kubectl("delete", "deployments,replicasets,statefulsets,jobs,pdb", *tenants)
-        self.kubectl("delete", "pods", *tenants, "--force", "--grace-period=0")
+        for group, kind in [
+            *(("apis/apps/v1", "deployments"), ("apis/apps/v1", "replicasets")),
+            *(("apis/batch/v1", "jobs"), ("api/v1", "pods")),
+        ]:
+            for item in self.api.items(f"/{group}/{kind}", "test=tenant"):
+                path = "namespaces/{namespace}/{kind}/{name}".format(kind=kind, **item["metadata"])
+                self.api(f"/{group}/{path}?gracePeriodSeconds=0", "DELETE")
         if self.values is not None:
             eventually(lambda: not self.slices(), "every slice to end")
 
@@ -178,12 +216,13 @@ class Pod:
     def __init__(self, cluster, metadata):
         self.cluster = cluster
         self.name, self.namespace, self.uid = (metadata[k] for k in ("name", "namespace", "uid"))
+        self.path = f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
 
     def kubectl(self, verb, *arguments):
         return self.cluster.kubectl(verb, "-n", self.namespace, *arguments)
 
     def status(self):
-        return self.cluster.get("pod", self.name, "-n", self.namespace)["status"]
+        return self.cluster.api(self.path)["status"]
 
     def reaches(self, phase):
         def arrived():
@@ -198,7 +237,7 @@ class Pod:
         return self.reaches("Running")
 
     def logs(self, name="main"):
-        return self.kubectl("logs", self.name, "-c", name).splitlines()
+        return self.cluster.api.text(f"{self.path}/log?container={name}").splitlines()
 
     def exec(self, *command, name="main"):
         return self.kubectl("exec", self.name, "-c", name, "--", *command)
@@ -217,14 +256,7 @@ class Pod:
 
     def crash(self):
         """Kills its only container, and waits for that to run again."""
-        (before,) = self.status()["containerStatuses"]
-        self.cluster.kill(before)
-
-        def restarted():
-            (status,) = self.status()["containerStatuses"]
-            return status["restartCount"] > before["restartCount"] and status["ready"]
-
-        eventually(restarted, "the container to restart")
+        self.cluster.crash(lambda: self.status()["containerStatuses"][0])
 
     def annotate(self, *annotations):
         self.kubectl("annotate", "--overwrite", "pod", self.name, *annotations)
@@ -233,9 +265,8 @@ class Pod:
         """Waits for an Event, and returns its message."""
 
         def messages():
-            selector = f"--field-selector=involvedObject.uid={self.uid},reason={reason}"
-            events = self.cluster.get("events", "-n", self.namespace, selector)["items"]
-            return [event["message"] for event in events if containing in event["message"]]
+            events = self.cluster.events(self.namespace, object_uid=self.uid, reason=reason)
+            return [message for message in events if containing in message]
 
         return eventually(messages, f"a {reason} Event with '{containing}' on {self.name}")[0]
 

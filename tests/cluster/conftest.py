@@ -3,10 +3,11 @@
 import os
 import shutil
 
+import api_server
 import pytest
 from cluster import Cluster
 from harness import BUILD, ROOT
-from images import add_images
+from images import add_images, add_next_release
 from kube_sandbox import Sandbox, run
 
 
@@ -25,17 +26,18 @@ def node(prerequisites, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("images")
     archive = scratch / "gpuslice.tar"
     run(ROOT / "scripts/build-image", archive, BUILD)
-    with Sandbox() as sandbox:
+    os.environ.setdefault("KUBE_SANDBOX_STATUS", "2s")  # Many tests wait for the node's status.
+    with Sandbox() as sandbox, api_server.connect(sandbox) as api:
         sandbox.script("load-image", archive)
-        sandbox.run("ctr", "images", "tag", "localhost/gpuslice:test", "localhost/gpuslice:next")
+        add_next_release(sandbox, archive, scratch)
         add_images(sandbox, archive, scratch)
         archive.unlink()
-        yield Cluster(sandbox)
+        yield Cluster(sandbox, api)
 
 
 @pytest.fixture
 def cluster(node, request):
-    """The cluster, with the chart installed and no tenants. A failure's report has its logs.
+    """The cluster, with the chart installed and no tenants.
 
     The release has two simulated GPUs, unless the test's module says otherwise:
 
@@ -43,9 +45,14 @@ def cluster(node, request):
 
     It is upgraded only when it differs from what the test wants.
     """
-    try:
-        node.configure(getattr(request.module, "HELM_VALUES", {}))
-        yield node
-    finally:
-        print(node.describe())
+    node.configure(getattr(request.module, "HELM_VALUES", {}))
+    yield node
     node.clear()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Adds the cluster's state and logs to the report of a failure."""
+    report = (yield).get_result()
+    if report.failed and (node := (item.funcargs or {}).get("node")):
+        report.sections.append(("The cluster", node.describe()))

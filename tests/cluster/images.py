@@ -1,4 +1,4 @@
-"""The images that tenants run in. Each has the test tenant, built for glibc 2.28."""
+"""The tests' images. Those for tenants have the test tenant, built for glibc 2.28."""
 
 import json
 import shutil
@@ -11,17 +11,26 @@ SYSROOT = ROOT / ".deps/portable/x86_64-conda-linux-gnu/sysroot"
 COMPAT = "/usr/local/cuda/compat"
 
 
-def base_layer(archive):
-    """Returns the Debian system that the image in an archive is built on."""
+def layers_of(archive):
+    """Returns the layers of the image in an archive. The first is a Debian system."""
     with tarfile.open(archive) as tar:
         (manifest,) = json.load(tar.extractfile("manifest.json"))
-        return tar.extractfile(manifest["Layers"][0]).read()
+        return [tar.extractfile(layer).read() for layer in manifest["Layers"]]
+
+
+def add_next_release(sandbox, gpuslice_archive, scratch):
+    """Adds localhost/gpuslice:next, which has a different shim."""
+    shim = scratch / "next/usr/local/lib/gpuslice/shim/libcuda.so.1"
+    copy(BUILD / "portable/lib/gpuslice/shim/libcuda.so.1", shim)
+    shim.write_bytes(shim.read_bytes() + b"\0")
+    image = sandbox.add_image("next", *layers_of(gpuslice_archive), tar_of(scratch / "next"))
+    sandbox.run("ctr", "images", "tag", image, "localhost/gpuslice:next")
 
 
 def add_images(sandbox, gpuslice_archive, scratch):
     tenant = scratch / "tenant"
     copy(BUILD / "portable/testbin/tenant", tenant / "usr/local/bin/tenant")
-    debian = (base_layer(gpuslice_archive), tar_of(tenant))
+    debian = (layers_of(gpuslice_archive)[0], tar_of(tenant))
     sandbox.add_image("debian", *debian)
     sandbox.add_image("own-driver", *debian, own_driver_layer(scratch / "own-driver"))
     with tarfile.open(sandbox.programs / "busybox.tar") as tar:

@@ -1,6 +1,6 @@
 """Jobs of mixed sizes pass through a full node of eight GPUs, with a queue behind them.
 
-GPUSLICE_CHURN_PODS=500 gives the long run, whose figures `pytest -s` shows.
+GPUSLICE_CHURN_PODS=500 KUBE_SANDBOX_STATUS=10s gives the long run, whose figures `pytest -s` shows.
 """
 
 import collections
@@ -13,8 +13,8 @@ import subprocess
 import threading
 import time
 
-from cluster import DEBIAN, STATE
-from harness import GIB, GPUSLICE
+from cluster import DEBIAN
+from harness import GIB, eventually
 from kube_sandbox import RESOURCE
 
 PODS = int(os.environ.get("GPUSLICE_CHURN_PODS", 30))
@@ -116,7 +116,7 @@ class Watch:
 
 def read_status(cluster):
     """Returns the agent's status, after checking that no GPU is oversold."""
-    status = json.loads(cluster.sandbox.run(GPUSLICE, "status", "--json", "--state-dir", STATE))
+    status = cluster.status()
     sold = collections.Counter()
     for entry in status.get("slices", []):
         for share in entry["shares"]:
@@ -130,6 +130,17 @@ def spread(seconds):
     ordered = sorted(seconds) or [0]
     tail = ordered[len(ordered) * 95 // 100]
     return f"median {statistics.median(ordered):.0f} s, 95% {tail:.0f} s, most {ordered[-1]:.0f} s"
+
+
+def test_sixteen_pods_of_half_a_gpu_that_come_at_once_land_two_on_each(cluster):
+    half = cluster.offered // 16
+    pods = [cluster.tenant(f"half-{i}", half, f"alloc a {(half - 1) * 1024}") for i in range(16)]
+    for pod in pods:
+        assert eventually(pod.running().logs, "its allocation")[0].endswith(": ok")
+    slices = cluster.slices().values()
+    assert {entry["spec"]["group"] for entry in slices} == {pod.uid for pod in pods}
+    on_gpu = collections.Counter(entry["shares"][0]["gpu_uuid"] for entry in slices)
+    assert list(on_gpu.values()) == [2] * 8
 
 
 def test_every_pod_of_a_queue_runs_and_no_gpu_is_oversold(cluster):
@@ -159,10 +170,9 @@ def test_every_pod_of_a_queue_runs_and_no_gpu_is_oversold(cluster):
                 running += (now - last_sample) * sum(pod["gib"] for pod in pods if pod["running"])
             last_sample = now
 
-            if batch := jobs[len(submitted) :][: max(room, 0)]:
-                submitted |= {entry["metadata"]["name"]: now for entry in batch}
-                manifest = {"apiVersion": "v1", "kind": "List", "items": batch}
-                cluster.kubectl("create", "--validate=false", "-f-", input=json.dumps(manifest))
+            for entry in jobs[len(submitted) :][: max(room, 0)]:
+                submitted[entry["metadata"]["name"]] = now
+                cluster.api("/apis/batch/v1/namespaces/default/jobs", "POST", entry)
             time.sleep(1)
 
     assert queued_seconds > 0, "the node was never full"

@@ -1,11 +1,10 @@
 """Images, security settings and kinds of container that must all get the same slice."""
 
 import pytest
-from cluster import container, total
+from cluster import STATE, container, total
 from harness import GIB, eventually
 from images import COMPAT
 
-STATE = "/var/lib/gpuslice"
 OWN_DRIVER = "localhost/own-driver:test"
 
 

@@ -13,7 +13,8 @@ EXAMPLES = sorted((DEPLOY / "examples").glob("*.yaml"))
 def accepted(node, path):
     """Returns the objects that the API server would make of a file."""
     strictly = ("--dry-run=server", "--validate=strict", "--warnings-as-errors")
-    apply = ("apply", "--server-side", "--force-conflicts", *strictly)
+    # As the release's own manager, so that a file replaces its objects and isn't merged with them.
+    apply = ("apply", "--server-side", "--field-manager=helm", *strictly)
     return node.kubectl(*apply, "-f", path, "-o", "name").split()
 
 

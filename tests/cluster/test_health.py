@@ -3,8 +3,6 @@
 from harness import eventually
 from kube_sandbox import RESOURCE
 
-HELM_VALUES = {"eviction.afterSeconds": 3, "health.recoverySeconds": 2}
-
 
 def tokens(cluster):
     """Returns how many tokens the plugin offers, which shows sooner than in the node's status."""
@@ -15,8 +13,8 @@ def tokens(cluster):
 
 def node_event(cluster, reason, containing):
     def messages():
-        selector = f"--field-selector=involvedObject.kind=Node,reason={reason}"
-        return [e for e in cluster.get("events", selector)["items"] if containing in e["message"]]
+        events = cluster.events("default", object_kind="Node", reason=reason)
+        return [message for message in events if containing in message]
 
     eventually(messages, f"a {reason} Event on the node")
 
@@ -40,7 +38,7 @@ def test_only_a_failed_gpu_is_withdrawn_and_it_returns(cluster):
         hit.event("GpuUnhealthy")
         left = cluster.offered // 2 + 50
         eventually(lambda: cluster.allocatable() == left, "the GPU's free memory to be withdrawn")
-        assert int(cluster.get("node/sandbox")["status"]["capacity"][RESOURCE]) == cluster.offered
+        assert int(cluster.node_status()["capacity"][RESOURCE]) == cluster.offered
         new = cluster.tenant("new", cluster.offered // 2 - 50).running()
         assert gpu_of(cluster, new)["uuid"] == good["uuid"]
         assert len(gpu_of(cluster, spared)["xids"]) == 6
@@ -49,6 +47,17 @@ def test_only_a_failed_gpu_is_withdrawn_and_it_returns(cluster):
         cluster.sim_control("restore", bad.get("minor", 0))
     node_event(cluster, "GpuRecovered", bad["uuid"])
     eventually(lambda: cluster.allocatable() == cluster.offered, "the memory to return")
+
+
+def test_a_fatal_xid_is_told_to_the_gpus_pods_until_it_has_recovered(cluster):
+    hit, spared = (cluster.tenant(name, 50) for name in ("hit", "spared"))
+    hit.running(), spared.running()
+    cluster.sim_control("xid", gpu_of(cluster, hit).get("minor", 0), 48)
+    hit.event("GpuUnhealthy", "48")
+    hit.event("GpuRecovered")
+    assert not cluster.events("default", object_uid=spared.uid, reason="GpuUnhealthy")
+    eventually(lambda: tokens(cluster) == cluster.offered, "the memory to return")
+    eventually(lambda: cluster.allocatable() == cluster.offered, "the node's status to show it")
 
 
 def test_a_drain_withdraws_the_free_memory_until_it_is_ended(cluster):

@@ -1,6 +1,6 @@
 """From `helm install` to pods with slices, and back."""
 
-from cluster import total
+from cluster import container, total
 from harness import GIB, eventually
 
 
@@ -9,7 +9,6 @@ def test_the_node_offers_each_whole_gib(cluster):
     assert len(gpus) == 2
     assert cluster.allocatable() == sum(int(gpu["capacity_bytes"]) // GIB for gpu in gpus)
     assert 150 < cluster.allocatable() <= 160
-    cluster.kubectl("rollout", "status", "-n", "gpuslice", "daemonset/gpuslice", "--timeout=60s")
 
 
 def test_two_pods_have_their_own_sizes_and_limits(cluster):
@@ -38,6 +37,16 @@ def test_two_pods_have_their_own_sizes_and_limits(cluster):
         lambda: by_pod("gpuslice_slice_used_bytes")["default", "large", "main"] > 8 * GIB,
         "the metrics to show what is used",
     )
+
+
+def test_the_longest_names_reach_the_status_the_metrics_and_the_events(cluster):
+    # The kubelet can't make the log directory of a pod with a name much longer.
+    name, inner = ".".join(["p" * 50] * 4), "c" * 63
+    pod = cluster.create(name, container(inner, 2), annotations={"gpuslice.io/gpu": "1"}).running()
+    assert cluster.sizes() == {f"default/{name}/{inner}": 2 * GIB}
+    ((labels, _),) = cluster.metric("gpuslice_slice_size_bytes")
+    assert (labels["pod"], labels["container"]) == (name, inner)
+    pod.event("InvalidAnnotation", "did you mean gpuslice.io/gpus?")
 
 
 def test_a_pod_too_big_for_the_node_stays_pending(cluster):
@@ -70,14 +79,3 @@ def test_a_pod_that_fits_no_gpu_is_told_why_and_can_be_split(cluster):
     pod.annotate("gpuslice.io/gpus=2")
     assert pod.running().ask("devices") == "2"
     assert total(pod.ask("info")) == 50 * GIB
-
-
-def test_a_pod_whose_memory_is_split_across_gpus_waits(cluster):
-    first, second = (cluster.tenant(name, 50) for name in ("one", "two"))
-    first.running(), second.running()
-    third = cluster.tenant("three", 50)
-    assert "50 GiB" in third.event("WaitingForMemory")
-    assert third.status()["phase"] == "Pending"
-
-    first.delete()
-    assert total(third.running().ask("info")) == 50 * GIB

@@ -37,7 +37,6 @@ def watched(node, objects, tmp_path_factory):
             eventually(lambda: prometheus.query("gpuslice_gpu_xids_total"), "the XID's scrape")
             yield prometheus, pods
     finally:
-        print(node.describe())
         node.clear()
 
 

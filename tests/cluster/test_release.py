@@ -1,11 +1,10 @@
-"""The release as an operator meets it: its notes, its test, its rights, upgrade and removal."""
+"""The release as an operator meets it: its notes, its test and its rights."""
 
 import json
 import re
 
-import pytest
 from cluster import CHART, STATE, container
-from harness import GIB, eventually
+from harness import eventually
 
 
 def test_the_commands_in_the_notes_work(cluster):
@@ -68,25 +67,3 @@ def test_the_plugin_has_only_the_rights_that_it_uses(cluster):
         "pods [list watch]",
         "pods/eviction [create]",
     }
-
-
-def test_an_upgrade_spares_the_keeper_and_an_uninstall_frees_every_gpu(cluster):
-    def free_memory():
-        return [int(free) for free in cluster.sim_control("free").split()]
-
-    loader = container("loader", 8, command=["tenant", "publish w 64", "fill w 42", "commit w"])
-    pod = cluster.create("stays", container("main", 8), initContainers=[loader]).running()
-    keeper = cluster.daemon_container("keeper")
-
-    cluster.upgrade({"image.tag": "next"}, "--wait=legacy")
-    assert cluster.daemon()["spec"]["containers"][0]["image"] == "localhost/gpuslice:next"
-    assert cluster.daemon_container("keeper") == keeper
-    assert [pod.ask("open w"), pod.ask("check w 42")] == ["ok", "ok"]
-    assert max(free_memory()) < 2 * GIB
-
-    cluster.uninstall()
-    assert pod.ask("check w 42") == "ok"
-    pod.delete()
-    first, second = free_memory()
-    assert first == second > 79 * GIB
-    assert not cluster.sandbox.run("ls", f"{STATE}/sim/machine/memory")

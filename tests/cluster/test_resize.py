@@ -32,11 +32,14 @@ def test_a_bad_annotation_gets_an_event_and_changes_nothing(cluster):
     for annotation, message in [
         (f"{TARGET}=6", "did you mean 6Gi?"),
         (f"{TARGET}=9Gi", "may grow to 8 GiB"),
+        (f'{TARGET}=%s {{}} "$(id)"\nforged', r'"%s {} \"$(id)\"\nforged" is not a size'),
         ("gpuslice.io/target_memory=6Gi", f"did you mean {TARGET}?"),
     ]:
         pod.annotate(annotation)
         pod.event("InvalidAnnotation", message)
         assert cluster.sizes() == {"default/typo/main": 4 * GIB}
+    log = cluster.kubectl("logs", "-n", "gpuslice", "daemonset/gpuslice", "-c", "plugin")
+    assert "forged" in log and "\nforged" not in log
 
 
 def test_annotations_address_containers_and_hold_from_the_start(cluster):

@@ -1,4 +1,4 @@
-"""Running pods keep their slices while the things around them restart."""
+"""What is caught up with after a restart or an outage. test_chaos.py has what survives one."""
 
 from cluster import container, total
 from harness import GIB, eventually
@@ -25,28 +25,8 @@ def test_a_killed_plugin_catches_up(cluster):
         lambda: cluster.daemon_container("plugin")["restartCount"] > before["restartCount"],
         "the restart to be counted",
     )
-    assert total(cluster.tenant("new", 8).running().ask("info")) == 8 * GIB
     assert slice_ids(cluster)["default/stays/main"] == kept
     assert stays.ask("check kept 7") == "ok"
-
-
-def test_a_kubelet_restart_changes_nothing(cluster):
-    pod = cluster.tenant("stays", 4, "alloc kept 64", "fill kept 7").running()
-    before = slice_ids(cluster)
-
-    def sockets():
-        names = cluster.sandbox.run("ls", "/var/lib/kubelet/device-plugins").split()
-        return {name for name in names if name.startswith("gpuslice.io_")}
-
-    earlier = sockets()
-    cluster.sandbox.script("restart-kubelet")
-    eventually(lambda: sockets() - earlier, "the plugin to register again")
-    new = cluster.tenant("new", 8).running()
-    assert total(new.ask("info")) == 8 * GIB
-    assert pod.ask("check kept 7") == "ok"
-    new.delete()
-    eventually(lambda: slice_ids(cluster) == before, "only the new pod's slice to end")
-    assert not cluster.slices()["default/stays/main"].get("ending")
 
 
 def test_a_restarted_container_has_the_same_slice(cluster):
@@ -58,13 +38,28 @@ def test_a_restarted_container_has_the_same_slice(cluster):
     assert slice_ids(cluster) == before
 
 
-def test_a_force_deleted_pod_is_replaced_under_the_same_name(cluster):
-    old = cluster.tenant("same-name", 4).running()
-    assert old.ask("alloc a 3072") == "ok"
-    old.delete("--force", "--grace-period=0")
-    new = cluster.tenant("same-name", 4).running()
-    assert new.ask("alloc a 3072") == "ok"
-    eventually(
-        lambda: [s["spec"]["group"] for s in cluster.slices().values()] == [new.uid],
-        "the old slice to end",
-    )
+def test_containers_restart_without_the_api_server_and_the_plugin_finds_it_again(cluster):
+    load = ("publish weights 8", "fill weights 42", "commit weights")
+    pod = cluster.create("phoenix", container("main", 4), restartPolicy="Always").running()
+    assert [pod.ask(command) for command in load] == ["ok"] * len(load)
+    before = slice_ids(cluster)
+    plugin, (main,) = cluster.daemon_container("plugin"), pod.status()["containerStatuses"]
+
+    def crash(uid, status):
+        cluster.kill(status)
+        log = f"node/pods/*_{uid}/{status['name']}/{status['restartCount'] + 1}.log"
+        eventually(lambda: list(cluster.sandbox.logs.glob(log)), f"{status['name']} to restart")
+
+    plugin_pod = cluster.daemon()["metadata"]["uid"]
+    cluster.sandbox.script("stop-api-server")
+    try:
+        crash(plugin_pod, plugin)
+        crash(pod.uid, main)
+    finally:
+        cluster.sandbox.script("start-api-server")
+    pod.annotate("gpuslice.io/target-memory=6Gi")
+    pod.event("Resized")
+    assert slice_ids(cluster) == before
+    eventually(lambda: pod.status()["containerStatuses"][0]["restartCount"] == 1, "its status")
+    assert [pod.ask("open weights"), pod.ask("check weights 42")] == ["ok", "ok"]
+    assert total(cluster.tenant("new", 8).running().ask("info")) == 8 * GIB

@@ -6,8 +6,6 @@ import pytest
 from cluster import Pod, container, total
 from harness import GIB, eventually
 
-HELM_VALUES = {"eviction.afterSeconds": 3, "health.recoverySeconds": 2}
-
 
 @pytest.fixture
 def blockers(cluster):
@@ -41,7 +39,7 @@ def control(cluster, kind, name, pod_spec=None, **spec):
 
 
 def pods_of(cluster, name):
-    return cluster.get("pods", "-l", f"app={name}")["items"]
+    return cluster.api.items("/api/v1/pods", f"app={name}")
 
 
 def value(cluster, name):

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <iostream>
 #include <map>
 #include <sstream>
@@ -121,7 +122,7 @@ class Tenant {
   }
 
   bool Holds(const Buffer& buffer, char byte) const {
-    std::vector<char> part(16_MiB);
+    std::vector<char> part(std::min(buffer.size, 16_MiB));
     const std::vector<char> expected(part.size(), byte);
     for (Bytes at = 0; at < buffer.size; at += std::ssize(part)) {
       const Bytes size = std::min(buffer.size - at, std::ssize(part));
@@ -166,6 +167,8 @@ class Tenant {
 }  // namespace gpuslice
 
 int main(int argc, char** argv) {
+  // A container's first process ignores a signal that it has no handler for.
+  if (getpid() == 1) std::signal(SIGTERM, [](int number) { _exit(128 + number); });
   gpuslice::Tenant tenant;
   auto run = [&](const std::string& command) {
     const std::string result = tenant.Do(command);
