@@ -66,10 +66,6 @@ class Cluster:
         """Upgrades a node with no tenants, if `values` are new, and waits for its offer."""
         if values == self.values:
             return
-        if self.values is not None and self.values.get("simulate") != values.get("simulate"):
-            self.uninstall()
-        if not self.daemons():
-            self.sandbox.run("rm", "-rf", STATE)  # It may have another machine's GPUs.
         self.upgrade(values)
         self.offered = sum(
             (int(gpu["capacity_bytes"]) - int(gpu.get("growth_reserve_bytes", 0))) // GIB
