@@ -140,11 +140,14 @@ KubeletFindings CheckKubelet(const Machine& machine, const fs::path& kubelet_dir
     }
     const std::vector<Process> kubelets = machine.Processes("kubelet");
     if (kubelets.empty()) return AllSkipped(Skip("there is none, and 'gpuslice run' needs none"));
+    const std::string text = absl::StrCat("a kubelet runs, but there is no ", plugins.string());
+    const fs::path its_dir = kubelets[0].Flag("--root-dir").value_or("/var/lib/kubelet");
+    if (its_dir / "" == kubelet_dir / "") {
+      return AllSkipped(Warn(text, "if it is in a container, as with kind, run this there"));
+    }
     KubeletFindings findings = AllSkipped(
-        Fail(absl::StrCat("a kubelet runs, but there is no ", plugins.string()),
-             absl::StrCat("give its directory, ",
-                          Quote(kubelets[0].Flag("--root-dir").value_or("/var/lib/kubelet")),
-                          ", as --kubelet-dir, or as the chart's host.kubeletDir")));
+        Fail(text, absl::StrCat("give its directory, ", Quote(its_dir.string()),
+                                ", as --kubelet-dir, or as the chart's host.kubeletDir")));
     findings.is_node = true;
     return findings;
   }

@@ -139,6 +139,13 @@ def test_a_kubelet_socket_that_does_not_answer(node, directory):
     node.doctor().expect("kubelet", "FAIL", f"{directory}/kubelet.sock", "start the kubelet")
 
 
+def test_a_kubelet_in_a_container_does_not_make_this_machine_a_node(node):
+    node.process("/usr/bin/kubelet")
+    report = node.doctor()
+    report.expect("kubelet", "warn", "in a container")
+    report.expect("agent", "skip")
+
+
 def test_a_kubelet_in_another_directory(node):
     node.process("/usr/bin/kubelet", "--root-dir=/data/kubelet")
     node.listen("data/kubelet/device-plugins/kubelet.sock")
