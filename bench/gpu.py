@@ -151,7 +151,7 @@ class Bench:
             for size in (4 * KIB, 2 * MIB):
                 self._rate(crews, "8 threads", 8, size)
             syncs = self.turns(crews, 5, lambda crew: self._per_second(crew, "sync-rate", 8))
-            title = "Idle `cudaDeviceSynchronize`, which bounds that, 8 threads, 1000/s"
+            title = "Idle `cudaDeviceSynchronize` from 8 threads, 1000/s"
             self.table.add(title, syncs, rate=True)
             few = self._live(crews, 1000)
             self.table.add("Replacing one of 1,000 live 4 KiB allocations, µs", few)
@@ -161,7 +161,7 @@ class Bench:
             self.table.add("The same, of 100,000, µs", many, target, {ARENA: few[ARENA]})
 
     def _pairs(self, crews: Crews, size: int) -> None:
-        cells = self.turns(crews, 9, lambda crew: crew.ask("pairs", size, 0.015))
+        cells = self.turns(crews, 30, lambda crew: crew.ask_pinned("pairs", size, 0.005))
         title = f"Warm `cudaMalloc` + `cudaFree`, {size_text(size)}, µs"
         self.compare(title, cells, table.times_faster(75))
 
@@ -225,7 +225,7 @@ class Bench:
         if self.simulate:
             return self.note("Launch, copy and gather", "skipped: the simulator runs no kernels")
         with self.everyone(10, control=True) as crews:
-            self._as_fast(crews, "Kernel launch, µs", "launches", 30, 0.01)
+            self._as_fast(crews, "Kernel launch, µs", "launches", 200, 0.002)
             self._as_fast(crews, "Device copy of 4 GiB, GB/s", "copies", 9, 0.015, rate=True)
             self._as_fast(crews, "Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 9, 0.015)
 
@@ -236,8 +236,8 @@ class Bench:
             return self.note("PyTorch", f"skipped: {sys.executable} has no PyTorch")
         worker: Command = [sys.executable, Path(__file__).with_name("torch_worker.py")]
         with self.everyone(12, control=True, worker=worker) as crews:
-            self._as_fast(crews, "ResNet-50 training step, batch 64, ms", "resnet", 10, 0.1)
-            self._as_fast(crews, "Transformer decode step, eager, ms", "decode", 20, 0.02)
+            self._as_fast(crews, "ResNet-50 training step, batch 64, ms", "resnet", 30, 0.07)
+            self._as_fast(crews, "Transformer decode step, eager, ms", "decode", 100, 0.008)
             self._as_fast(crews, "The same as a CUDA graph, ms", "decode-graph", 10, 0.02)
 
     def loans(self) -> None:

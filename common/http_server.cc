@@ -3,6 +3,7 @@
 #include <civetweb.h>
 
 #include <array>
+#include <future>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -48,6 +49,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
         absl::StrCat(Quote(address), " is not an address; write HOST:PORT or :PORT, as in :9410"));
   }
   std::unique_ptr<HttpServer> server(new HttpServer(std::move(pages)));
+  server->host_ = colon == 0 ? "127.0.0.1" : address.substr(0, colon);
+  server->port_ = number;
   mg_callbacks callbacks{};
   callbacks.begin_request = Answer;
   std::vector<std::string> forms = {address};
@@ -65,7 +68,15 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
 }
 
 HttpServer::~HttpServer() {
-  if (context_ != nullptr) mg_stop(context_);
+  if (context_ == nullptr) return;
+  // civetweb only notices a stop at its next connection, or after 2 s.
+  const std::future<void> stopped = std::async(std::launch::async, mg_stop, context_);
+  while (stopped.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) {
+    std::array<char, 256> error{};
+    mg_connection* knock = mg_connect_client(host_.c_str(), port_, 0, error.data(), error.size());
+    if (knock == nullptr) break;
+    mg_close_connection(knock);
+  }
 }
 
 }  // namespace gpuslice

@@ -29,6 +29,8 @@ class HttpServer {
 
   Pages pages_;
   mg_context* context_ = nullptr;
+  std::string host_;  // With `port_`, where it can reach itself.
+  int port_ = 0;
 };
 
 }  // namespace gpuslice

@@ -42,8 +42,8 @@ endfunction()
 
 add_library(shim_support STATIC block.cc range_set.cc slice_dir.cc)
 target_link_libraries(shim_support PUBLIC gpu wire)
-gpuslice_test(block_test SOURCES block_test.cc LIBRARIES shim_support)
-gpuslice_test(range_set_test SOURCES range_set_test.cc LIBRARIES shim_support)
+gpuslice_test(shim_support_test SOURCES block_test.cc range_set_test.cc shared_wait_test.cc
+                                LIBRARIES shim_support)
 
 add_library(shim_cuda SHARED
   arena.cc connection.cc grant.cc handle_allocations.cc handle_contexts.cc handle_graphs.cc
