@@ -139,7 +139,7 @@ void LedgerCopy::Update(const std::string& contents) {
   file_ = std::move(file);
 }
 
-Contents Decode(Entries entries) {
+Contents Decode(Entries&& entries) {
   Contents contents;
   for (auto& [key, entry] : entries) {
     v1::Record record;

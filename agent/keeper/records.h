@@ -32,6 +32,6 @@ struct Contents {
 };
 
 // Leaves out what is malformed or of an unknown kind.
-Contents Decode(Entries entries);
+Contents Decode(Entries&& entries);
 
 }  // namespace gpuslice::keeper
