@@ -113,6 +113,7 @@ bool Node::Release(const std::shared_ptr<Entry>& entry) {
           })
           .IgnoreError();
     }
+    any_may_end_ = true;
     return false;
   }
   ledger_->RemoveSlice(id);
@@ -191,12 +192,15 @@ void Node::CheckHealth() {
 }
 
 void Node::Watch() {
+  std::vector<Card*> due;
   for (const auto& card : cards_) {
-    if (!watchdog_.Due(*card)) continue;
-    const Entries entries = Snapshot();
+    if (watchdog_.Due(*card)) due.push_back(card.get());
+  }
+  const Entries entries = due.empty() ? Entries() : Snapshot();
+  for (Card* card : due) {
     std::vector<Watchdog::Tenant> tenants;
     for (const auto& entry : entries) {
-      if (std::ranges::count(entry->cards, card.get()) > 0)
+      if (std::ranges::count(entry->cards, card) > 0)
         tenants.push_back({entry->slice.get(), OwnerOf(entry->record)});
     }
     watchdog_.Check(*card, tenants);
@@ -204,10 +208,10 @@ void Node::Watch() {
 }
 
 void Node::Tidy() {
-  for (const auto& entry : Snapshot()) {
-    const bool orphaned =
-        entry->record.spec().owner_pid() != 0 && !host_.Alive(OwnerOf(entry->record));
-    if (!entry->ending && !orphaned) continue;
+  for (const auto& entry : any_may_end_.exchange(false) ? Snapshot() : Entries()) {
+    if (!entry->ending && entry->record.spec().owner_pid() == 0) continue;
+    any_may_end_ = true;
+    if (!entry->ending && host_.Alive(OwnerOf(entry->record))) continue;
     absl::MutexLock lock(&change_mutex_);
     // By now a new slice may have its id.
     if (Find(entry->slice->id()) == entry) Release(entry);

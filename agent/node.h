@@ -126,6 +126,8 @@ class Node final : public Api {
   std::atomic<bool> draining_;
   std::atomic<bool> lost_gpu_is_back_ = false;
   std::atomic<bool> has_had_slices_ = false;
+  // False only if no slice is ending or has an owner, which spares Tidy a look at each.
+  std::atomic<bool> any_may_end_ = false;
 
   // Held while a slice is made or ended. Nothing that a program or a scrape does waits for it.
   absl::Mutex change_mutex_;

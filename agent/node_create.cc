@@ -87,6 +87,7 @@ void Node::Add(const std::shared_ptr<Entry>& entry) {
   absl::MutexLock lock(&mutex_);
   entries_[entry->slice->id()] = entry;
   has_had_slices_ = true;
+  any_may_end_ = true;
 }
 
 absl::StatusOr<v1::Slice> Node::CreateSlice(const v1::SliceSpec& request) {
