@@ -30,7 +30,7 @@ void Arena::PutBlock(Block& block) {
 }
 
 void Arena::Publish() {
-  const Bytes unused = heap_.mapped() - in_use_;
+  const Bytes unused = heap_.held() - in_use_;
   // A cached block may be all that keeps the unused rest of its chunk.
   connection_.SetGauges(gpu_, unused, cached_ > 0 ? unused : 0);
 }

@@ -20,7 +20,7 @@ CUresult Heap::Allocate(Bytes size, uint32_t flags, CUdeviceptr& address) {
     // An earlier round may have mapped the start of the block.
     std::vector<Grant::Piece> unused;
     for (const auto& [start, bytes] : std::map(free_.ranges())) Trim({start, bytes}, unused);
-    ReturnPieces(connection_, gpu_, std::move(unused));
+    Return(std::move(unused));
     return result;
   }
   address = fit->start;
@@ -81,7 +81,7 @@ CUresult Heap::Grow(Bytes size, uint32_t flags) {
   }
   gaps_.Remove({address, granted});
   free_.Add({address, granted});
-  mapped_ += granted;
+  held_ += granted;
   return CUDA_SUCCESS;
 }
 
@@ -91,17 +91,24 @@ void Heap::Trim(Range range, std::vector<Grant::Piece>& unused) {
     const Range piece{at->first, at->second.chunk.bytes};
     free_.Remove(piece);
     gaps_.Add(piece);
-    mapped_ -= piece.size;
     unused.push_back(std::move(at->second));
     at = pieces_.erase(at);
   }
+}
+
+void Heap::Return(std::vector<Grant::Piece> unused) {
+  Bytes size = 0;
+  for (const Grant::Piece& piece : unused) size += piece.chunk.bytes;
+  ReturnPieces(connection_, gpu_, std::move(unused));
+  // Until the agent has them they must show as unused, or it would refuse a sibling and not wait.
+  held_ -= size;
 }
 
 void Heap::Free(std::span<const Range> blocks) {
   const std::lock_guard lock(mutex_);
   std::vector<Grant::Piece> unused;
   for (Range block : blocks) Trim(free_.Add(block), unused);
-  ReturnPieces(connection_, gpu_, std::move(unused));
+  Return(std::move(unused));
 }
 
 std::vector<wire::Entry> Heap::ChunksOf(Range range, Bytes& offset) {

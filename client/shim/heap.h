@@ -32,7 +32,7 @@ class Heap {
 
   // These two never wait for the driver or the agent.
   bool Contains(CUdeviceptr address);
-  Bytes mapped() const { return mapped_; }
+  Bytes held() const { return held_; }
 
  private:
   CUresult Grow(Bytes size, uint32_t flags);
@@ -41,6 +41,7 @@ class Heap {
   CUresult FindGap(Bytes size, bool largest, CUdeviceptr& address);
   // Moves the chunks that lie wholly in the free range `range` to `unused`.
   void Trim(Range range, std::vector<Grant::Piece>& unused);
+  void Return(std::vector<Grant::Piece> unused);
 
   const Driver& driver_;
   Connection& connection_;
@@ -54,7 +55,7 @@ class Heap {
   RangeSet gaps_;                  // Reserved, and not mapped.
   RangeSet free_;                  // Mapped, and in no block.
   std::map<CUdeviceptr, Grant::Piece> pieces_;
-  std::atomic<Bytes> mapped_ = 0;
+  std::atomic<Bytes> held_ = 0;  // Mapped, or on its way back to the agent.
 };
 
 }  // namespace gpuslice::shim

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <list>
 #include <set>
+#include <thread>
 
 #include "sim/install.h"
 #include "tests/shim/ways.h"
@@ -76,6 +77,31 @@ TEST_F(Processes, WhatOneFreesInAnyWayAnotherCanHaveAtOnce) {
     EXPECT_OK(sibling.Try(size)) << way.name;
   }
   sibling.End();
+}
+
+TEST_F(Processes, MemoryOnItsWayBackFromABusyOneIsWaitedFor) {
+  Peer busy(d, [](Driver& p, Channel& test) {
+    CUcontext its = StartContext(p);
+    const CUdeviceptr keeps_the_page = Allocate(1);
+    const std::jthread thread([&](const std::stop_token& stop) {
+      EXPECT_OK(p.cuCtxSetCurrent(its));
+      while (!stop.stop_requested()) EXPECT_OK(p.cuMemFree(Allocate(1)));
+      EXPECT_OK(p.cuMemFree(keeps_the_page));
+    });
+    test.Signal();
+    for (auto size = test.Receive<Bytes>(); size > 0; size = test.Receive<Bytes>()) {
+      EXPECT_OK(p.cuMemFree(Allocate(size)));
+      test.Signal();
+    }
+  });
+  busy.Wait();
+  const Bytes size = RoundDown(Free() * 3 / 4, kPage);
+  for (int round = 0; round < (Simulated() ? 100 : 5) && !HasFailure(); ++round) {
+    busy.Send(size);
+    busy.Wait();
+    EXPECT_OK(d.cuMemFree(Allocate(size)));
+  }
+  busy.Send(Bytes{0});
 }
 
 TEST_F(Processes, TheRestOfAChunkThatCouldNotBeCutComesBackWithItsLastBlock) {
