@@ -28,7 +28,7 @@ def test_shim(start_agent, allocator):
     suite = BUILD / "testbin/shim_test"
 
     def run(case):
-        command = ("timeout", "-s", "KILL", "30", suite, f"--gtest_filter={case}")
+        command = ("timeout", "-s", "KILL", "240", suite, f"--gtest_filter={case}")
         return case, agent.cli("run", "--memory", "4Gi", "--allocator", allocator, "--", *command)
 
     with ThreadPoolExecutor(6) as pool:

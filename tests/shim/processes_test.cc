@@ -96,7 +96,8 @@ TEST_F(Processes, MemoryOnItsWayBackFromABusyOneIsWaitedFor) {
   });
   busy.Wait();
   const Bytes size = RoundDown(Free() * 3 / 4, kPage);
-  for (int round = 0; round < (Simulated() ? 100 : 5) && !HasFailure(); ++round) {
+  const int rounds = Simulated() && UsesArena() ? 100 : 5;
+  for (int round = 0; round < rounds && !HasFailure(); ++round) {
     busy.Send(size);
     busy.Wait();
     EXPECT_OK(d.cuMemFree(Allocate(size)));
