@@ -12,6 +12,8 @@ namespace {
 // A split for a small size leaves a piece of about this size too. The next small requests then
 // split that one, and don't wait for the driver to scrub a whole chunk each time.
 constexpr Bytes kSmallChange = 32_MiB;
+// Memory that was just repaid looks spare, so one good reading doesn't show that a thief has gone.
+constexpr int kRoundsOfDoubt = 50;
 
 // Returns the size of that piece, when `piece` is cut from `whole`.
 Bytes SmallChange(Bytes whole, Bytes piece) {
@@ -46,12 +48,17 @@ std::optional<Carver::Spare> Carver::Measure() {
   const std::optional<Bytes> free = device_.FreeMemory();
   if (!free) return std::nullopt;
   const Bytes certain = *free - std::max(open_before, open_loans_.load());
-  if (spell && spell == QuietSpell()) free_without_loans_ = *free;
-  return Spare{certain, std::max(certain, std::min(free_without_loans_, *free))};
+  if (spell && spell == QuietSpell()) {
+    free_without_loans_ = *free;
+    if (*free < kChunkSize) doubt_ = kRoundsOfDoubt;
+  }
+  const Bytes likely = std::max(free_without_loans_, doubt_ == 0 ? kChunkSize : 0);
+  return Spare{certain, std::max(certain, std::min(likely, *free))};
 }
 
 void Carver::MeasureSpare() {
   absl::MutexLock lock(&mutex_);
+  if (doubt_ > 0 && QuietSpell()) --doubt_;
   Measure();
 }
 

@@ -68,7 +68,10 @@ class Carver {
   // Held from measuring spare memory to carving it, for at most one chunk's worth. Two threads
   // would otherwise count on the same bytes, and the second get those of a loan.
   absl::Mutex mutex_;
-  Bytes free_without_loans_ ABSL_GUARDED_BY(mutex_) = 0;
+  Bytes free_without_loans_ ABSL_GUARDED_BY(mutex_) = 0;  // Less all that was filled since.
+  // Not 0 if the GPU lately had no room for a chunk while no loan was open. Otherwise the headroom
+  // is taken to be there, and what was filled to have come from loans that were repaid.
+  int doubt_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpuslice

@@ -99,6 +99,31 @@ TEST_F(CarverTest, SplitsInTheHeadroomBesideALoanThatIsSpent) {
   EXPECT_EQ(carver_.TakeAtMost(stock, 2_MiB).bytes(), 0) << "the headroom has gone since";
 }
 
+TEST_F(CarverTest, RefillsBesideALoanStopSplitsOnlyIfTheHeadroomWasLatelyMissing) {
+  auto splits_after_a_refill = [&] {
+    Stock stock = StockOf({128_MiB});
+    Stock repaid = StockOf({512_MiB});
+    LeaveFree(128_MiB);
+    carver_.MeasureSpare();
+    carver_.AddOpenLoans(64_MiB);
+    repaid = {};
+    EXPECT_THAT(carver_.Fill(repaid, 512_MiB, 0), IsOk());
+    const bool split = carver_.TakeAtLeast(stock, 2_MiB).bytes() == 2_MiB;
+    carver_.AddOpenLoans(-64_MiB);
+    ballast_ = {};
+    return split;
+  };
+  EXPECT_TRUE(splits_after_a_refill());
+
+  LeaveFree(0);
+  carver_.MeasureSpare();
+  ballast_ = {};
+  EXPECT_FALSE(splits_after_a_refill());
+
+  for (int round = 0; round < 100; ++round) carver_.MeasureSpare();
+  EXPECT_TRUE(splits_after_a_refill());
+}
+
 TEST_F(CarverTest, ManySplitsAtOnceNeedRoomForOnlyOne) {
   std::vector<Stock> stocks(8);
   for (Stock& stock : stocks) stock = StockOf({128_MiB});
