@@ -1,5 +1,6 @@
 """`gpuslice doctor` finds each fault, says how to mend it, and changes nothing."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -255,7 +256,9 @@ def test_the_containerd_of_k3s_beside_dockers(node):
 def test_a_real_containerd_is_recognised(node):
     program = ROOT / ".deps/kube-sandbox/deb/usr/bin/containerd"
     if not program.exists():
-        pytest.skip("run 'scripts/install-deps cluster'")
+        if os.geteuid() != 0 or shutil.which("micromamba") is None:
+            pytest.skip("'scripts/install-deps cluster' needs root and micromamba")
+        subprocess.run([ROOT / "scripts/install-deps", "cluster"], check=True)
     version = subprocess.check_output([program, "--version"], text=True).split()[2]
     is_2 = not version.lstrip("v").startswith("1.")
     node.kubelet()
