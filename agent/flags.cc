@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "agent/startup.h"
+#include "common/command_line.h"
 #include "common/daemon.h"
 #include "common/layout.h"
 #include "common/size.h"
@@ -98,14 +99,8 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
   // These two are for `gpuslice run`.
   app.add_flag("--exit-when-idle", flags.exit_when_idle)->group("");
   app.add_flag("--remove-state-dir", flags.remove_state_dir)->group("");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& done) {
-    app.exit(done);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help"));
-  }
+  ASSIGN_OR_RETURN(const bool go_on, ParseCommandLine(app, argc, argv));
+  if (!go_on) return std::nullopt;
 
   ASSIGN_OR_RETURN(flags.node.state_dir, StateDirFrom(state_dir));
   flags.node.placement = placement == "spread" ? Placement::kSpread : Placement::kBinpack;

@@ -159,8 +159,7 @@ void Ledger::Retry() {
 std::string Ledger::Trouble() const {
   if (absl::MutexLock lock(&error_mutex_); !error_.ok()) return Message(error_);
   const fs::path aside = state_dir_ / layout::kDamagedLedger;
-  std::error_code ignored;
-  if (!fs::exists(aside, ignored)) return "";
+  if (!Exists(aside)) return "";
   return absl::StrCat("a damaged ledger was replaced by the keeper's copy; check the disk, and ",
                       "delete ", aside.string());
 }

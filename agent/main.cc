@@ -122,8 +122,7 @@ absl::StatusOr<std::unique_ptr<Hardware>> LoadDriver(const AgentFlags& flags) {
     if (!error.empty()) return absl::InvalidArgumentError("--simulate: " + error);
   }
   HardwareOptions options = flags.hardware;
-  std::error_code ignored;
-  options.may_have_lost_gpus = fs::exists(flags.node.state_dir / layout::kLedger, ignored);
+  options.may_have_lost_gpus = Exists(flags.node.state_dir / layout::kLedger);
   return Hardware::Open(options);
 }
 

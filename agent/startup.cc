@@ -13,9 +13,7 @@ absl::StatusOr<fs::path> StateDirFrom(const std::string& flag) {
 }
 
 absl::StatusOr<UniqueFd> OpenStateDir(const fs::path& path) {
-  std::error_code ignored;
-  const absl::Status made =
-      fs::exists(path, ignored) ? absl::OkStatus() : MakeDirectory(path, 0755);
+  const absl::Status made = Exists(path) ? absl::OkStatus() : MakeDirectory(path, 0755);
   UniqueFd directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (made.ok() && directory.valid() && access(path.c_str(), W_OK) == 0) return directory;
   const absl::Status why = made.ok() ? FileError("use the state directory", path) : made;

@@ -13,6 +13,7 @@
 #include "cli/status_text.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -55,7 +56,7 @@ class Follower {
 };
 
 std::string SlicesOf(const v1::Status& status) {
-  return absl::StrCat(status.slices_size(), status.slices_size() == 1 ? " slice: " : " slices: ",
+  return absl::StrCat(Counted(status.slices_size(), "slice"), ": ",
                       absl::StrJoin(status.slices(), ", ", [](std::string* out, const auto& slice) {
                         out->append(slice.spec().name());
                       }));
@@ -120,8 +121,8 @@ absl::Status Undrain(const DrainOptions& options) {
                      causes.empty() ? "see the agent's log" : absl::StrJoin(causes, "; ")));
   }
   const auto serving = std::ranges::count(status.gpus(), false, IsLost);
-  Print(absl::StrCat("Serving ", serving, serving == 1 ? " GPU" : " GPUs", " with driver ",
-                     status.driver_version(), "."));
+  Print(absl::StrCat("Serving ", Counted(serving, "GPU"), " with driver ", status.driver_version(),
+                     "."));
   for (const v1::Gpu& gpu : status.gpus()) {
     if (!gpu.fault().empty()) Print(absl::StrCat(gpu.uuid(), " is unhealthy: ", gpu.fault()));
   }

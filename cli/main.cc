@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
+#include "common/command_line.h"
 #include "common/daemon.h"
 #include "common/layout.h"
 #include "common/size.h"
@@ -181,14 +182,12 @@ int Main(int argc, char** argv) {
   AddPlaces(*doctor, checking);
 
   int end = argc > 1 && argv[1] == std::string_view("run") ? EndOfOptions(*run, argc, argv) : argc;
-  try {
-    app.parse(end, argv);
-  } catch (const CLI::Success& done) {
-    return app.exit(done);
-  } catch (const CLI::ParseError& error) {
-    ExitStatus("gpuslice", absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help")));
+  const absl::StatusOr<bool> go_on = ParseCommandLine(app, end, argv);
+  if (!go_on.ok()) {
+    ExitStatus("gpuslice", go_on.status());
     return run->parsed() ? kRunFailed : 2;
   }
+  if (!*go_on) return 0;
   if (end < argc && argv[end] == std::string_view("--")) ++end;
   options.command.insert(options.command.end(), argv + end, argv + argc);
 

@@ -12,11 +12,6 @@
 
 namespace gpuslice::cli {
 
-bool Exists(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
 std::vector<fs::path> List(const fs::path& directory) {
   std::vector<fs::path> entries;
   std::error_code error;

@@ -7,8 +7,6 @@
 // Looks at files and sockets, and changes none.
 namespace gpuslice::cli {
 
-bool Exists(const fs::path& path);
-
 // Returns the entries of `directory` in order; none if it can't be read.
 std::vector<fs::path> List(const fs::path& directory);
 

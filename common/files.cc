@@ -17,6 +17,11 @@ absl::Status FileError(const std::string& action, const fs::path& path) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", path.string()));
 }
 
+bool Exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
 absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) return FileError("open", path);

@@ -15,6 +15,9 @@ namespace fs = std::filesystem;
 // Returns the error in errno as "cannot `action` `path`: reason".
 absl::Status FileError(const std::string& action, const fs::path& path);
 
+// False also if that can't be told.
+bool Exists(const fs::path& path);
+
 // NotFound if there is no such file.
 absl::StatusOr<std::string> ReadFile(const fs::path& path);
 

@@ -18,6 +18,10 @@ std::string Quote(std::string_view text) {
                       text.size() > kLongest ? "...\"" : "\"");
 }
 
+std::string Counted(int64_t count, const std::string& noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
 absl::Status Annotate(const absl::Status& status, const std::string& context) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(context, ": ", status.message())};

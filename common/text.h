@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@ std::string Trim(std::string_view text);
 
 // Returns what a user typed in quotes, escaped and shortened, so a message stays on one line.
 std::string Quote(std::string_view text);
+
+// Returns "1 slice" or "2 slices", for the noun "slice".
+std::string Counted(int64_t count, const std::string& noun);
 
 // Returns the status's message. Debian's abseil has a string_view of its own.
 inline std::string Message(const absl::Status& status) { return std::string(status.message()); }

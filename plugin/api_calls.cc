@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "plugin/json_text.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -95,9 +96,7 @@ absl::Status Evict(ApiServer& api, const Pod& pod, bool dry_run, const std::stop
   const std::string path =
       absl::StrCat("/api/v1/namespaces/", UrlPart(pod.name_space), "/pods/", UrlPart(pod.name),
                    "/eviction", dry_run ? "?dryRun=All" : "");
-  return Annotate(
-      api.Post(path, eviction.dump(-1, ' ', false, Json::error_handler_t::replace), stop),
-      "the eviction failed");
+  return Annotate(api.Post(path, JsonText(eviction), stop), "the eviction failed");
 }
 
 }  // namespace gpuslice::plugin

@@ -5,15 +5,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "plugin/grant.h"
+#include "plugin/json_text.h"
 
 namespace gpuslice::plugin {
 namespace {
 
 using Json = nlohmann::json;
 
-std::string Dump(const Json& json) {
-  return json.dump(1, ' ', false, Json::error_handler_t::replace);
-}
+std::string Dump(const Json& json) { return JsonText(json, /*indent=*/1); }
 
 Json ToJson(const ContainerEdits& edits) {
   Json json = {{"env", edits.env}};

@@ -31,11 +31,6 @@ constexpr std::array kCompanions = {
 
 fs::path DriverDir() { return fs::path(layout::kContainerDir) / layout::kDriverDir; }
 
-bool Exists(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
 void AddLibrary(ContainerEdits& edits, const fs::path& host, const std::string& name) {
   for (const char* dir : kLibraryDirs) edits.mounts.push_back({host, fs::path(dir) / name});
   edits.hook.push_back(fs::path(kLibraryDirs.front()) / name);

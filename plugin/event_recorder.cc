@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/daemon.h"
 #include "common/text.h"
+#include "plugin/json_text.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -93,7 +94,7 @@ EventRecorder::Post EventRecorder::ToPost(const Event& event, absl::Time now) co
                      {"count", 1}};
   return {absl::StrCat("/api/v1/namespaces/",
                        event.pod_uid.empty() ? "default" : UrlPart(event.name_space), "/events"),
-          body.dump(-1, ' ', false, Json::error_handler_t::replace)};
+          JsonText(body)};
 }
 
 }  // namespace gpuslice::plugin

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/command_line.h"
 #include "common/daemon.h"
 #include "common/http_server.h"
 #include "common/layout.h"
@@ -196,14 +197,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only fr
   plugin::Options options;
   CLI::App app("Offers the agent's GPU memory to the kubelet.", plugin::kProgram);
   plugin::Describe(app, options);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& done) {
-    return app.exit(done);
-  } catch (const CLI::ParseError& error) {
-    return ExitStatus(plugin::kProgram,
-                      absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help")));
-  }
+  const absl::StatusOr<bool> go_on = ParseCommandLine(app, argc, argv);
+  if (!go_on.value_or(false)) return ExitStatus(plugin::kProgram, go_on.status());
   InitDaemon();
   return ExitStatus(plugin::kProgram, plugin::Run(options));
 }

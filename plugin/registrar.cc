@@ -57,10 +57,7 @@ void Registrar::Run(const std::stop_token& stop) {
   ErrorLog log;
   // The kubelet's socket appears just before it listens, so the first retries are quick.
   for (int wait_ms = 1; !stop.stop_requested(); wait_ms = std::min(2 * wait_ms, kLongestWaitMs)) {
-    std::error_code ignored;
-    if (registered_ && (endpoint_->Abandoned() || !fs::exists(socket_, ignored))) {
-      registered_ = false;
-    }
+    if (registered_ && (endpoint_->Abandoned() || !Exists(socket_))) registered_ = false;
     if (!registered_) {
       const absl::Status status = Register();
       log.Note(status);

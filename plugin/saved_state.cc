@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "plugin/json_text.h"
 
 namespace gpuslice::plugin {
 
@@ -42,8 +43,7 @@ absl::Status SaveState(const fs::path& file, const SavedState& state) {
   nlohmann::json json = state;
   json["version"] = kVersion;
   json["traces"] = state.traces;
-  return ReplaceFile(file, json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
-                     0600);
+  return ReplaceFile(file, JsonText(json), 0600);
 }
 
 }  // namespace gpuslice::plugin

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "agent/keeper/store.h"
 #include "agent/startup.h"
+#include "common/command_line.h"
 #include "common/daemon.h"
 #include "common/layout.h"
 #include "common/status_macros.h"
@@ -29,14 +30,8 @@ absl::Status Run(int argc, char** argv) {
       ->type_name("DIR")
       ->capture_default_str();
   app.add_flag("--check", check, "Only ask whether a keeper answers, and exit with 0 if one does");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& done) {
-    app.exit(done);
-    return absl::OkStatus();
-  } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(absl::StrCat(error.what(), "; see --help"));
-  }
+  ASSIGN_OR_RETURN(const bool go_on, ParseCommandLine(app, argc, argv));
+  if (!go_on) return absl::OkStatus();
   ASSIGN_OR_RETURN(const fs::path path, StateDirFrom(state_dir));
   if (check) return Check(path);
 

@@ -41,9 +41,8 @@ Finding CheckAbsentAgent(const absl::Status& why, const AgentClient& agent, bool
 }
 
 Findings CheckAgent(const v1::Status& status, const fs::path& state_dir, bool is_node) {
-  Findings findings = {
-      Ok(absl::StrCat("version ", status.version(), " answers, and has ", status.slices_size(),
-                      status.slices_size() == 1 ? " slice" : " slices"))};
+  Findings findings = {Ok(absl::StrCat("version ", status.version(), " answers, and has ",
+                                       Counted(status.slices_size(), "slice")))};
   if (status.version() != Version()) {
     findings.push_back(Warn(absl::StrCat("this command is version ", Version()),
                             "restart the agent to finish the upgrade"));
@@ -152,8 +151,7 @@ absl::Status Doctor(const DoctorOptions& options) {
   for (const auto& [check, findings] : report) failures += Print(check, findings);
   fflush(stdout);
   if (failures == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat(failures, failures == 1 ? " check" : " checks", " failed"));
+  return absl::FailedPreconditionError(Counted(failures, "check") + " failed");
 }
 
 }  // namespace gpuslice::cli

@@ -62,10 +62,9 @@ Finding VmmSupported(const std::vector<std::string>& names) {
 }
 
 Finding CheckImex(const fs::path& dev_dir) {
-  const size_t channels = List(dev_dir / layout::kImexDir).size();
+  const auto channels = std::ssize(List(dev_dir / layout::kImexDir));
   if (channels > 0) {
-    return Ok(absl::StrCat(channels, channels == 1 ? " channel" : " channels",
-                           "; a pod that uses fabric handles has one to itself"));
+    return Ok(Counted(channels, "channel") + "; a pod that uses fabric handles has one to itself");
   }
   return Skip(
       "there is no channel, so slices use POSIX fds",
