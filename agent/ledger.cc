@@ -69,22 +69,19 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const fs::path& state_dir,
                                                      const std::optional<std::string>& copy,
                                                      OnChange on_change) {
   absl::StatusOr<v1::Ledger> saved = Load(state_dir, boot_id);
+  const absl::StatusOr<v1::Ledger> spare = DecodeLedger(copy.value_or(""));
   const bool damaged = absl::IsDataLoss(saved.status());
   if (copy && (damaged || absl::IsNotFound(saved.status()))) {
-    absl::StatusOr<v1::Ledger> spare = DecodeLedger(*copy);
     RETURN_IF_ERROR(Annotate(spare.status(), "cannot use the keeper's copy of the ledger"));
     if (spare->boot_id() == boot_id) {
       std::error_code ignored;
       fs::rename(state_dir / layout::kLedger, state_dir / layout::kDamagedLedger, ignored);
       spdlog::error("the ledger {} is {}; going on from the keeper's copy",
                     (state_dir / layout::kLedger).string(), damaged ? "damaged" : "missing");
-      saved = std::move(spare);
+      saved = spare;
     }
-  }
-  // The last agent may have been unable to write the file.
-  if (const auto spare = DecodeLedger(copy.value_or(""));
-      saved.ok() && spare.ok() && spare->edition() > saved->edition()) {
-    saved = spare;
+  } else if (saved.ok() && spare.ok() && spare->edition() > saved->edition()) {
+    saved = spare;  // The last agent was unable to write the file.
   }
   if (absl::IsNotFound(saved.status())) saved = v1::Ledger();
   RETURN_IF_ERROR(saved.status());
