@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from fake_node import CONTAINERD, OURS, PLUGINS, Report
-from harness import BUILD, GPUSLICE, ROOT, Program, eventually
+from harness import BUILD, GPUSLICE, ROOT, eventually
 from isolation import run_isolated
 
 CRI_1 = 'version = 2\n[plugins."io.containerd.grpc.v1.cri"]\n'
@@ -104,14 +104,14 @@ def test_a_healthy_node_and_then_its_keeper_a_gpu_and_its_agent_fail(node, start
     node.write("dev/nvidia-caps-imex-channels/channel1")
     agent = start_agent("--driver-root", node.root)
     flags = ("--state-dir", agent.state)
-    agent.programs.append(keeper := Program(BUILD / "bin/gpuslice-keeper", *flags))
+    agent.start_keeper()
     eventually(lambda: agent.status()["keeper"], "the keeper")
     report = node.doctor(*flags)
     assert set(report.verdicts().values()) == {"ok"}, report.text
     report.expect("plugin", "ok", "3 of gpuslice.io/memory-gib")
     assert int(node.sim("calls", "cuInit")) == 1  # The agent's.
 
-    keeper.kill()
+    agent.keeper.kill()
     eventually(lambda: not agent.status()["keeper"], "the keeper to be missed")
     node.doctor(*flags).expect("keeper", "warn", "named buffers", "start gpuslice-keeper")
 

@@ -106,7 +106,7 @@ def test_undrain_says_why_the_new_driver_will_not_load(node, start_agent):
 def test_run_starts_no_agent_in_the_place_of_one_that_is_drained_or_kept(node, start_agent):
     drained, kept = start_agent("--simulate", "1x8Gi"), start_agent("--simulate", "1x8Gi")
     assert drained.cli("drain").returncode == 0
-    kept.programs.append(Program(BUILD / "bin/gpuslice-keeper", "--state-dir", kept.state))
+    kept.start_keeper()
     eventually(lambda: kept.status()["keeper"], "the keeper")
     runs = {}
     for agent, cause in [(drained, "gpuslice undrain"), (kept, "its keeper is")]:

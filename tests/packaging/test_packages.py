@@ -4,7 +4,6 @@ import configparser
 import hashlib
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 
@@ -12,6 +11,7 @@ import pytest
 import yaml
 from harness import BUILD, GIB, ROOT, TENANT
 from isolation import run_isolated
+from kube_sandbox import run as output
 
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, ["dpkg-shlibdeps", "file", str(ROOT / ".deps/lint/bin/helm")]))
@@ -19,12 +19,6 @@ pytestmark = pytest.mark.skipif(
     reason="run 'scripts/install-deps package'",
 )
 IMAGE = "example/gpuslice"
-
-
-def output(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1800, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,10 @@
 """The shim, as the image has it, loads in any image with glibc 2.28 or newer."""
 
 import re
-import subprocess
 
 import pytest
 from harness import BUILD, ROOT
+from kube_sandbox import run as output
 from shim_harness import LINKED_OUTPUT, LINKED_TENANT, VIEW, run
 
 TOOLS = ROOT / ".deps/portable/bin/x86_64-conda-linux-gnu"
@@ -12,12 +12,6 @@ GLIBC = ROOT / ".deps/portable/x86_64-conda-linux-gnu/sysroot/lib64"
 LIBRARIES = {"libcuda.so.1": "cu", "libnvidia-ml.so.1": "nvml"}
 
 pytestmark = pytest.mark.skipif(not GLIBC.exists(), reason="run 'scripts/install-deps portable'")
-
-
-def output(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
