@@ -42,7 +42,7 @@ endfunction()
 
 add_library(shim_support STATIC block.cc range_set.cc slice_dir.cc)
 target_link_libraries(shim_support PUBLIC gpu wire)
-gpuslice_test(shim_support_test SOURCES block_test.cc range_set_test.cc shared_wait_test.cc
+gpuslice_test(shim_support_test SOURCES block_test.cc brief_mutex_test.cc range_set_test.cc
                                 LIBRARIES shim_support)
 
 add_library(shim_cuda SHARED

@@ -1,20 +1,34 @@
 #pragma once
 
-#include <pthread.h>
+#include <mutex>
 
 namespace gpuslice::shim {
 
-// A mutex that is held for less time than it takes to sleep, so a waiter spins a little first.
+// A mutex that is held for less time than it takes to sleep, so a waiter spins a little first. It
+// tries seldom, which lets a busy thread take several turns while the guarded data is in its cache.
 class BriefMutex {
  public:
-  BriefMutex() = default;
-  BriefMutex(const BriefMutex&) = delete;
+  void lock() {
+    for (int tries = 0; tries < kTries; ++tries) {
+      if (mutex_.try_lock()) return;
+      for (int pauses = 0; pauses < kPausesPerTry; ++pauses) Pause();
+    }
+    mutex_.lock();
+  }
 
-  void lock() { pthread_mutex_lock(&mutex_); }
-  void unlock() { pthread_mutex_unlock(&mutex_); }
+  void unlock() { mutex_.unlock(); }
 
  private:
-  pthread_mutex_t mutex_ = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+  static constexpr int kTries = 24;
+  static constexpr int kPausesPerTry = 128;  // A few microseconds.
+
+  static void Pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+
+  std::mutex mutex_;
 };
 
 }  // namespace gpuslice::shim

@@ -126,15 +126,6 @@ bool Runtime::InArenas(CUdeviceptr address) {
 }
 
 CUresult Runtime::WaitBeforeFree(CUcontext context) {
-  for (Gpu& gpu : gpus) {
-    // During a capture the result depends on the thread.
-    if (gpu.primary == context && !captures.any())
-      return gpu.primary_wait.Join([&] { return WaitAlone(context); });
-  }
-  return WaitAlone(context);
-}
-
-CUresult Runtime::WaitAlone(CUcontext context) {
   CUcontext current = nullptr;
   CUresult result = driver.cuCtxGetCurrent(&current);
   if (result == CUDA_SUCCESS && current != context) result = driver.cuCtxPushCurrent_v2(context);

@@ -13,7 +13,6 @@
 #include "client/shim/locked_map.h"
 #include "client/shim/peers.h"
 #include "client/shim/pools.h"
-#include "client/shim/shared_wait.h"
 #include "client/shim/views.h"
 
 namespace gpuslice::shim {
@@ -28,7 +27,6 @@ struct Runtime {
     std::optional<CUdevice> device;  // Unset if CUDA_VISIBLE_DEVICES hides it.
     std::unique_ptr<Arena> arena;    // Null then, and with the driver's allocator.
     std::atomic<CUcontext> primary;  // While it is active. It changes under `context_mutex`.
-    SharedWait primary_wait;
   };
   struct LentPointer {
     size_t gpu;
@@ -97,7 +95,6 @@ struct Runtime {
   explicit Runtime(std::unique_ptr<Connection> opened);
   static Runtime* Start(CUresult& why);
   static CUresult StartWith(const Lender::Call& init);
-  CUresult WaitAlone(CUcontext context);
   void ReleaseCaches(size_t gpu);
   void Refresh();
   // The background thread: answers recalls, and notices memory that was freed with no call.
