@@ -69,7 +69,6 @@ void Card::RefillPool() {
   absl::MutexLock lock(&mutex_);
   RefillLocked();
   carver_.Merge(pool_);
-  carver_.MeasureSpare();
 }
 
 void Card::StopHolding() {

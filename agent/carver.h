@@ -27,7 +27,7 @@ class Carver {
   Bytes open_loans() const { return open_loans_; }
   // Returns nullopt while a loan is open. Equal results mean that none was open in between.
   std::optional<uint64_t> QuietSpell() const;
-  // Call it now and then, so that the figure from before loans opened is a recent one.
+  // Call it when the free memory changes, so that the figure from before loans opened is current.
   void MeasureSpare();
 
   // Adds `amount` to `stock`, leaving `keep` free on the GPU. On failure it adds what it can.

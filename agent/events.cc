@@ -21,10 +21,17 @@ int64_t Events::End() const {
   return end_;
 }
 
-std::optional<Event> Events::Next(int64_t& cursor, absl::Duration timeout) const {
+std::optional<Event> Events::Next(int64_t& cursor, absl::Duration timeout,
+                                  const std::stop_token& stop) const {
+  bool stopped = false;
+  const std::stop_callback wake(stop, [&] {
+    absl::MutexLock lock(&mutex_);
+    stopped = true;
+  });
   absl::MutexLock lock(&mutex_);
-  auto has_more = [&] { return cursor < end_; };
-  if (!mutex_.AwaitWithTimeout(absl::Condition(&has_more), timeout)) return std::nullopt;
+  auto woken = [&] { return cursor < end_ || stopped; };
+  mutex_.AwaitWithTimeout(absl::Condition(&woken), timeout);
+  if (cursor >= end_) return std::nullopt;
   const int64_t begin = end_ - std::ssize(latest_);
   cursor = std::max(cursor, begin);
   return latest_[cursor++ - begin];

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "absl/synchronization/mutex.h"
@@ -23,8 +24,10 @@ class Events {
 
   // Returns a cursor at the next event to be published.
   int64_t End() const;
-  // Returns the event at `cursor` and moves on, or nullopt if none comes within `timeout`.
-  std::optional<Event> Next(int64_t& cursor, absl::Duration timeout) const;
+  // Returns the event at `cursor` and moves on, or nullopt if none comes within `timeout` or
+  // before `stop`.
+  std::optional<Event> Next(int64_t& cursor, absl::Duration timeout,
+                            const std::stop_token& stop = {}) const;
 
  private:
   mutable absl::Mutex mutex_;

@@ -198,6 +198,7 @@ void Node::Watch() {
   }
   const Entries entries = due.empty() ? Entries() : Snapshot();
   for (Card* card : due) {
+    card->carver().MeasureSpare();
     std::vector<Watchdog::Tenant> tenants;
     for (const auto& entry : entries) {
       if (std::ranges::count(entry->cards, card) > 0)

@@ -5,8 +5,6 @@
 #include <grpcpp/server_builder.h>
 #include <sys/stat.h>
 
-#include <atomic>
-
 #include "agent/api.h"
 #include "agent/events.h"
 #include "protos/agent.grpc.pb.h"
@@ -29,7 +27,7 @@ class GrpcService final : public Service, public v1::Agent::Service {
   GrpcService(Api& api, const Events& events) : api_(api), events_(events) {}
 
   ~GrpcService() override {
-    stopping_ = true;
+    stopping_.request_stop();
     if (server_ != nullptr)
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
   }
@@ -77,8 +75,9 @@ class GrpcService final : public Service, public v1::Agent::Service {
     int64_t cursor = events_.End();
     writer->SendInitialMetadata();
     while (!context->IsCancelled()) {
-      const std::optional<Event> event = events_.Next(cursor, absl::Milliseconds(50));
-      if (!event && stopping_) break;
+      const std::optional<Event> event =
+          events_.Next(cursor, absl::Seconds(1), stopping_.get_token());
+      if (!event && stopping_.stop_requested()) break;
       if (!event) continue;
       v1::Event message;
       message.set_slice_id(event->slice_id);
@@ -93,7 +92,7 @@ class GrpcService final : public Service, public v1::Agent::Service {
  private:
   Api& api_;
   const Events& events_;
-  std::atomic<bool> stopping_ = false;
+  std::stop_source stopping_;
   std::unique_ptr<grpc::Server> server_;
 };
 
