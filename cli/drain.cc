@@ -9,7 +9,6 @@
 #include "absl/time/clock.h"
 #include "cli/agent_client.h"
 #include "cli/commands.h"
-#include "cli/probe.h"
 #include "cli/status_text.h"
 #include "common/layout.h"
 #include "common/status_macros.h"

@@ -1,14 +1,10 @@
 #include "cli/probe.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "common/layout.h"
-#include "common/unique_fd.h"
 
 namespace gpuslice::cli {
 
@@ -21,18 +17,6 @@ std::vector<fs::path> List(const fs::path& directory) {
   }
   std::ranges::sort(entries);
   return entries;
-}
-
-int ConnectError(const fs::path& socket_path, int type) {
-  // Under a root the path can be too long for an address; the file's own name in /proc never is.
-  const UniqueFd file(open(socket_path.c_str(), O_PATH | O_CLOEXEC));
-  if (!file.valid()) return errno;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  absl::StrCat("/proc/self/fd/", file.get()).copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const UniqueFd probe(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0)
-    return 0;
-  return errno == EAGAIN ? 0 : errno;
 }
 
 bool KeeperListens(const fs::path& state_dir) {

@@ -10,9 +10,6 @@ namespace gpuslice::cli {
 // Returns the entries of `directory` in order; none if it can't be read.
 std::vector<fs::path> List(const fs::path& directory);
 
-// Returns 0 if something listens on the unix socket, and otherwise errno. It sends nothing.
-int ConnectError(const fs::path& socket_path, int type);
-
 bool KeeperListens(const fs::path& state_dir);
 
 // Returns how many GPUs have a device node in `dev_dir`.

@@ -1,7 +1,9 @@
 #include "common/files.h"
 
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 #include <array>
 #include <cerrno>
@@ -66,6 +68,18 @@ absl::Status MakeDirectory(const fs::path& path, mode_t mode) {
 fs::path ProgramDir() {
   std::error_code ignored;
   return fs::read_symlink("/proc/self/exe", ignored).parent_path();
+}
+
+int ConnectError(const fs::path& socket_path, int type) {
+  // Under a root the path can be too long for an address; the file's own name in /proc never is.
+  const UniqueFd file(open(socket_path.c_str(), O_PATH | O_CLOEXEC));
+  if (!file.valid()) return errno;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  absl::StrCat("/proc/self/fd/", file.get()).copy(address.sun_path, sizeof(address.sun_path) - 1);
+  const UniqueFd probe(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0)
+    return 0;
+  return errno == EAGAIN ? 0 : errno;
 }
 
 fs::path InstalledLibraryDir(const std::string& folder) {

@@ -30,6 +30,9 @@ absl::Status ReplaceFile(const fs::path& path, std::string_view contents, mode_t
 // Makes `path` and its parents, and gives `path` exactly `mode`.
 absl::Status MakeDirectory(const fs::path& path, mode_t mode);
 
+// Returns 0 if something listens on the unix socket, and otherwise errno. It sends nothing.
+int ConnectError(const fs::path& socket_path, int type);
+
 // Returns lib/gpuslice/`folder` of the installation or build tree that this program is part of.
 fs::path InstalledLibraryDir(const std::string& folder);
 

@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 #include <sys/inotify.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
@@ -20,16 +19,6 @@ namespace gpuslice::plugin {
 namespace {
 
 constexpr int kLongestWaitMs = 500;
-
-absl::Status CheckListening(const fs::path& path) {
-  const UniqueFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
-  if (connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0) {
-    return absl::OkStatus();
-  }
-  return FileError("reach the kubelet at", path);
-}
 
 }  // namespace
 
@@ -68,7 +57,9 @@ void Registrar::Run(const std::stop_token& stop) {
 }
 
 absl::Status Registrar::Register() {
-  RETURN_IF_ERROR(CheckListening(dir_ / kKubeletSocket));
+  const fs::path kubelet = dir_ / kKubeletSocket;
+  if (const int error = ConnectError(kubelet, SOCK_STREAM))
+    return absl::ErrnoToStatus(error, "cannot reach the kubelet at " + kubelet.string());
   // With a reused name, the kubelet can take the old endpoint's end for the new one's.
   socket_ = dir_ / absl::StrCat(prefix_, RandomId(8), ".sock");
   ASSIGN_OR_RETURN(endpoint_, open_(socket_));

@@ -55,6 +55,7 @@ void Resizer::Apply(absl::Time now, const std::vector<Grant>& grants, v1::Status
 AppliedSizes Resizer::ReadWanted(const Pod& pod, const v1::Slice& slice,
                                  AppliedSizes applied) const {
   const std::string& container = slice.spec().tenant().container();
+  // The pod watcher says it only when the pod changes, and Events expire.
   ReportMisspeltAnnotations(pod, node_.domain, node_.events);
   const Sizes sizes = ReadSizes(pod, container, node_.domain, slice.spec().bytes(), max_factor_);
   for (const absl::Status& status : {sizes.target.status(), sizes.ceiling.status(),
