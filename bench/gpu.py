@@ -27,6 +27,7 @@ from variants import Crew, Crews, Variant, hired, take_turns
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 BARE, CONTROL, ARENA, DRIVER = "bare", "bare again", "arena", "driver"
 SIMULATED = "1x80Gi"
+HEADROOM = 384 * MIB  # What the agent leaves free by default.
 
 
 def size_text(size: int) -> str:
@@ -227,6 +228,8 @@ class Bench:
         with self.everyone(10, control=True) as crews:
             self._as_fast(crews, "Kernel launch, µs", "launches", 200, 0.002)
             self._as_fast(crews, "Device copy of 4 GiB, GB/s", "copies", 9, 0.015, rate=True)
+            title = "The same, queued behind another, GB/s"
+            self._as_fast(crews, title, "queued-copies", 9, 0.015, rate=True)
             self._as_fast(crews, "Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 9, 0.015)
 
     def torch(self) -> None:
@@ -261,6 +264,10 @@ class Bench:
         for size, row in cells.items():
             title = f"`cuMemCreate` + `cuMemRelease`, {size_text(size)}, ms"
             self.compare(title, row, table.adds_under(0.3 + size / GIB))
+        with hired([Variant(BARE, env=self.bare_env)], self.worker) as crews:
+            full = take_turns(crews, 1, lambda crew: crew.ask("leave", GIB + HEADROOM))
+            self._loans(crews, 6, GIB, full)
+        self.table.add("The same, 1 GiB, with the rest of the card taken, ms", full)
 
     def _loans(self, crews: Crews, rounds: int, size: int, row: dict[str, Cell]) -> None:
         self.turns(

@@ -142,6 +142,15 @@ Samples Rate(int threads, double start, double seconds, Call call) {
   return {total / seconds};
 }
 
+// Takes all the GPU's free memory but `size`, until the program ends.
+Samples Leave(size_t size) {
+  size_t free = 0;
+  size_t total = 0;
+  Check(cuMemGetInfo(&free, &total));
+  if (free > size) Malloc(free - size);
+  return {};
+}
+
 Samples Loans(size_t size, double seconds) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -200,12 +209,12 @@ class Buffers {
     Check(cudaGetLastError());
   }
 
-  // In GB/s, read and written.
-  Samples Copies(double seconds) {
+  // In GB/s, read and written. Unless it is `queued` behind another, the GPU waits for the call.
+  Samples Copies(double seconds, bool queued) {
+    auto copy = [&] { Check(cudaMemcpyAsync(to_, from_, kBytes, cudaMemcpyDeviceToDevice)); };
     return Collect(seconds, [&] {
-      return 2e-6 * kBytes / Milliseconds([&] {
-               Check(cudaMemcpyAsync(to_, from_, kBytes, cudaMemcpyDeviceToDevice));
-             });
+      if (queued) copy();
+      return 2e-6 * kBytes / Milliseconds(copy);
     });
   }
 
@@ -269,9 +278,11 @@ Samples Run(const std::string& verb, const std::vector<double>& numbers, const c
   if (verb == "pair-rate")
     return Rate(whole(0), real(2), real(3), [size = whole(1)] { Free(Malloc(size)); });
   if (verb == "sync-rate") return Rate(whole(0), real(1), real(2), Synchronize);
+  if (verb == "leave") return Leave(whole(0));
   if (verb == "loans") return Loans(whole(0), real(1));
   if (verb == "launches") return Launches(real(0));
-  if (verb == "copies") return TheBuffers().Copies(real(0));
+  if (verb == "copies") return TheBuffers().Copies(real(0), false);
+  if (verb == "queued-copies") return TheBuffers().Copies(real(0), true);
   if (verb == "gathers") return TheBuffers().Gathers(real(0));
   if (verb != "spawn") throw std::runtime_error("unknown command " + verb);
   Spawn(self);

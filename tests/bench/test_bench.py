@@ -37,7 +37,7 @@ def test_a_broken_limiter_fails_alone(tmp_path):
     assert done.returncode == 1, done.stderr
     *measured, kernels = json.loads((tmp_path / "bench/gpu.json").read_text())["rows"]
     assert kernels["cells"]["bare"]["note"] == "skipped: the simulator runs no kernels"
-    assert len(measured) == 11, done.stdout
+    assert len(measured) == 12, done.stdout
     for row in measured:
         assert f"| {row['title']} |" in done.stdout
         for name, cell in row["cells"].items():
