@@ -14,7 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
 
@@ -35,6 +36,17 @@ def size_text(size: int) -> str:
         pair for pair in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")) if size >= pair[0]
     )
     return f"{size // unit} {name}"
+
+
+@dataclass
+class Work:
+    """A row in which a slice should be as fast as the bare GPU."""
+
+    title: str
+    verb: str
+    rounds: int
+    seconds: float  # Of each burst, which has at least one sample.
+    rate: bool = False
 
 
 class Card:
@@ -139,7 +151,7 @@ class Bench:
     def compare(
         self, title: str, cells: dict[str, Cell], target: Target, rate: bool = False
     ) -> None:
-        against = dict.fromkeys((ARENA, DRIVER), cells.get(BARE, Cell()))
+        against = dict.fromkeys((CONTROL, ARENA, DRIVER), cells.get(BARE, Cell()))
         self.table.add(title, cells, target, against, rate)
 
     def note(self, title: str, text: str) -> None:
@@ -207,30 +219,36 @@ class Bench:
         self.compare("Process start to first context, ms", context, table.adds_under(15))
         self.compare("First `cudaMalloc` of 1 GiB, ms", first, table.under(1))
 
-    def _as_fast(
-        self, crews: Crews, title: str, verb: str, rounds: int, seconds: float, rate: bool = False
-    ) -> None:
-        ready = {}
-        cells = {name: Cell() for name in crews}
-        for name, crew in crews.items():  # They all warm up at once.
-            try:
-                crew.send(verb, 0)
-                ready[name] = crew
-            except Failure as failure:
-                cells[name].note = f"failed: {failure}"
-        take_turns(ready, 1, lambda crew: crew.receive()[:0], cells)
-        self.turns(crews, rounds, lambda crew: crew.ask_pinned(verb, seconds), cells)
-        self.compare(title, cells, table.within_one_percent(rate), rate)
+    def _as_fast(self, rows: Sequence[Work], gib: int, lives: int, worker: Command = ()) -> None:
+        """The rounds are split between `lives` sets of processes, each with a speed of its own."""
+        results: list[dict[str, Cell]] = [{} for _ in rows]
+        for _ in range(lives):
+            with self.everyone(gib, control=True, worker=worker) as crews:
+                for work, cells in zip(rows, results):
+                    self._work(crews, work, math.ceil(work.rounds / lives), cells)
+        for work, cells in zip(rows, results):
+            self.compare(work.title, cells, table.within_one_percent(work.rate), work.rate)
+
+    def _work(self, crews: Crews, work: Work, rounds: int, cells: dict[str, Cell]) -> None:
+        def begin(crew: Crew) -> list[float]:
+            crew.send(work.verb, 0)
+            return []
+
+        # They all warm up at once.
+        take_turns(crews, 1, begin, cells)
+        take_turns(crews, 1, lambda crew: crew.receive()[:0], cells)
+        self.turns(crews, rounds, lambda crew: crew.ask_pinned(work.verb, work.seconds), cells)
 
     def kernels(self) -> None:
         if self.simulate:
             return self.note("Launch, copy and gather", "skipped: the simulator runs no kernels")
-        with self.everyone(10, control=True) as crews:
-            self._as_fast(crews, "Kernel launch, µs", "launches", 200, 0.002)
-            self._as_fast(crews, "Device copy of 4 GiB, GB/s", "copies", 9, 0.015, rate=True)
-            title = "The same, queued behind another, GB/s"
-            self._as_fast(crews, title, "queued-copies", 9, 0.015, rate=True)
-            self._as_fast(crews, "Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 9, 0.015)
+        rows = [
+            Work("Kernel launch, µs", "launches", 400, 0.002),
+            Work("Device copy of 4 GiB, GB/s", "copies", 16, 0.015, rate=True),
+            Work("The same, queued behind another, GB/s", "queued-copies", 8, 0.015, rate=True),
+            Work("Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 8, 0.015),
+        ]
+        self._as_fast(rows, gib=10, lives=8)
 
     def torch(self) -> None:
         if self.simulate:
@@ -238,10 +256,12 @@ class Bench:
         if importlib.util.find_spec("torch") is None:
             return self.note("PyTorch", f"skipped: {sys.executable} has no PyTorch")
         worker: Command = [sys.executable, Path(__file__).with_name("torch_worker.py")]
-        with self.everyone(12, control=True, worker=worker) as crews:
-            self._as_fast(crews, "ResNet-50 training step, batch 64, ms", "resnet", 30, 0.07)
-            self._as_fast(crews, "Transformer decode step, eager, ms", "decode", 100, 0.008)
-            self._as_fast(crews, "The same as a CUDA graph, ms", "decode-graph", 10, 0.02)
+        rows = [
+            Work("ResNet-50 training step, batch 128, ms", "resnet", 30, 0),
+            Work("Transformer decode step, eager, ms", "decode", 300, 0.008),
+            Work("The same as a CUDA graph, ms", "decode-graph", 15, 0.02),
+        ]
+        self._as_fast(rows, gib=16, lives=3, worker=worker)
 
     def loans(self) -> None:
         largest = min(60, self.card.free_bytes() // GIB - 6)

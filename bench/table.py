@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import random
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,14 @@ def number(value: float) -> str:
     return f"{value:,.{max(4 - digits, 0)}f}"
 
 
+def median_error(values: Sequence[float]) -> float:
+    """The standard error of the median, by resampling."""
+    draws = random.Random(0)
+    return statistics.stdev(
+        statistics.median(draws.choices(values, k=len(values))) for _ in range(500)
+    )
+
+
 @dataclass
 class Cell:
     """One variant's samples for one row, by round."""
@@ -28,8 +37,11 @@ class Cell:
     def __bool__(self) -> bool:
         return bool(self.rounds) and not self.note
 
+    def medians(self) -> list[float]:
+        return [statistics.median(each) for each in self.rounds]
+
     def median(self) -> float:
-        return statistics.median(map(statistics.median, self.rounds))
+        return statistics.median(self.medians())
 
     def p99(self, rate: bool = False) -> float:
         """The value that only 1% of the samples are worse than."""
@@ -38,8 +50,7 @@ class Cell:
 
     def spread(self) -> float:
         """Half the interquartile range of the rounds' medians, as a part of the median."""
-        medians = [statistics.median(each) for each in self.rounds]
-        low, middle, high = statistics.quantiles(medians, method="inclusive")
+        low, middle, high = statistics.quantiles(self.medians(), method="inclusive")
         return (high - low) / 2 / middle if middle else 0
 
     def text(self, rate: bool) -> str:
@@ -79,9 +90,12 @@ def at_most_times(most: float, what: str) -> Target:
 
 
 def within_one_percent(rate: bool = False) -> Target:
+    """Compares round with round, since the machine's own speed drifts by more than 1%."""
+
     def judge(cell: Cell, base: Cell) -> tuple[bool, str]:
-        change = cell.median() / base.median() - 1
-        return (-change if rate else change) <= 0.01, f"{change:+.2%}"
+        changes = [mine / other - 1 for mine, other in zip(cell.medians(), base.medians())]
+        change = statistics.median(changes)
+        return (-change if rate else change) <= 0.01, f"{change:+.2%} ±{median_error(changes):.2%}"
 
     return Target("within 1%", judge)
 

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 Step = Callable[[], Any]
 
 
-def resnet(batch: int = 64) -> Step:
+def resnet(batch: int = 128) -> Step:
     """A training step, at a batch size that keeps the GPU busier than the CPU."""
     import torchvision
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from processes import Command, Failure, Process
 from table import Cell
 
 PATIENCE = 15  # Seconds for an answer.
+ORDER = random.Random(0)  # A burst's speed depends on whose came before it.
 
 
 @dataclass
@@ -125,13 +127,13 @@ def take_turns(
     cells: dict[str, Cell] | None = None,
     deadline: float = float("inf"),
 ) -> dict[str, Cell]:
-    """Runs a burst for each crew in each round, in an order that rotates. One may fail alone."""
+    """Runs a burst for each crew in each round, in a shuffled order. One may fail alone."""
     cells = {} if cells is None else cells
     names = list(crews)
     for turn in range(rounds):
         if turn > 0 and time.monotonic() > deadline:
             break
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+        for name in ORDER.sample(names, len(names)):
             cell = cells.setdefault(name, Cell())
             try:
                 if not cell.note and (samples := burst(crews[name])):
