@@ -33,6 +33,7 @@ Stock TakeOneFor(Stock& stock, Bytes piece) {
 
 void Carver::AddOpenLoans(Bytes change) {
   if (change == 0) return;
+  absl::MutexLockMaybe lock(change > 0 ? &mutex_ : nullptr);
   ++loan_changes_;
   open_loans_ += change;
 }
@@ -43,17 +44,13 @@ std::optional<uint64_t> Carver::QuietSpell() const {
 }
 
 std::optional<Carver::Spare> Carver::Measure() {
-  const std::optional<uint64_t> spell = QuietSpell();
-  const Bytes open_before = open_loans_;
+  const Bytes open = open_loans_;  // From here on they can only close.
   const std::optional<Bytes> free = device_.FreeMemory();
   if (!free) return std::nullopt;
-  const Bytes certain = *free - std::max(open_before, open_loans_.load());
-  if (spell && spell == QuietSpell()) {
-    free_without_loans_ = *free;
-    if (*free < kChunkSize) doubt_ = kRoundsOfDoubt;
-  }
-  const Bytes likely = std::max(free_without_loans_, doubt_ == 0 ? kChunkSize : 0);
-  return Spare{certain, std::max(certain, std::min(likely, *free))};
+  if (open == 0 && *free < kChunkSize) doubt_ = kRoundsOfDoubt;
+  const Bytes certain = *free - open;
+  const Bytes headroom = doubt_ == 0 ? std::min(kChunkSize, *free) : 0;
+  return Spare{certain, std::max(certain, headroom)};
 }
 
 void Carver::MeasureSpare() {
@@ -79,7 +76,6 @@ absl::Status Carver::Fill(Stock& stock, Bytes amount, Bytes keep) {
     ASSIGN_OR_RETURN(Chunk chunk, device_.Carve(size));
     stock.Add(std::move(chunk));
     amount -= size;
-    free_without_loans_ = std::min(free_without_loans_, spare->for_a_moment - size);
   }
   return absl::OkStatus();
 }

@@ -17,17 +17,19 @@ namespace gpuslice {
 // up for grabs; with no spare memory it is left as it is. Thread-safe; a Stock is the caller's.
 //
 // Nobody can tell how much of an open loan the driver has spent. Filling assumes that it has spent
-// none. A split or merge gives back what it takes, so it may use what was free before loans opened.
+// none. A split or merge gives back what it takes, so it may use the headroom, unless that was
+// lately missing.
 class Carver {
  public:
   explicit Carver(const Device& device) : device_(device) {}
 
-  // Call it before freeing memory for a loan, and with the negative when the loan closes.
+  // Call it before freeing memory for a loan, and with the negative when the loan closes. Opening
+  // waits for a split under way, since a loan may count on memory that is free already.
   void AddOpenLoans(Bytes change);
   Bytes open_loans() const { return open_loans_; }
   // Returns nullopt while a loan is open. Equal results mean that none was open in between.
   std::optional<uint64_t> QuietSpell() const;
-  // Call it when the free memory changes, so that the figure from before loans opened is current.
+  // Call it when the free memory changes, so that a missing headroom is noticed.
   void MeasureSpare();
 
   // Adds `amount` to `stock`, leaving `keep` free on the GPU. On failure it adds what it can.
@@ -68,9 +70,7 @@ class Carver {
   // Held from measuring spare memory to carving it, for at most one chunk's worth. Two threads
   // would otherwise count on the same bytes, and the second get those of a loan.
   absl::Mutex mutex_;
-  Bytes free_without_loans_ ABSL_GUARDED_BY(mutex_) = 0;  // Less all that was filled since.
-  // Not 0 if the GPU lately had no room for a chunk while no loan was open. Otherwise the headroom
-  // is taken to be there, and what was filled to have come from loans that were repaid.
+  // Not 0 if the GPU lately had no room for a chunk while no loan was open.
   int doubt_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -124,6 +124,32 @@ TEST_F(CarverTest, RefillsBesideALoanStopSplitsOnlyIfTheHeadroomWasLatelyMissing
   EXPECT_TRUE(splits_after_a_refill());
 }
 
+// A slice that hasn't yet carved what was repaid to it lends that again, and frees nothing.
+TEST_F(CarverTest, WithNoHeadroomRepaidMemoryIsNoSpareOnceItIsLentAgain) {
+  Stock stock = StockOf({128_MiB});
+  Stock repaid = StockOf({512_MiB});
+  LeaveFree(0);
+  carver_.MeasureSpare();
+  repaid = {};
+  carver_.MeasureSpare();
+  carver_.AddOpenLoans(512_MiB);
+  EXPECT_EQ(carver_.TakeAtMost(stock, 2_MiB).bytes(), 0);
+}
+
+TEST_F(CarverTest, NoLoanOpensWhileASplitHasItsMemory) {
+  Stock stock = StockOf({128_MiB});
+  LeaveFree(128_MiB);
+  SlowDownTheDriver();
+  std::atomic<bool> done = false;
+  const std::jthread splitter([&] {
+    stock.Add(carver_.TakeAtMost(stock, 2_MiB));
+    done = true;
+  });
+  while (!done && Free() == 128_MiB) std::this_thread::yield();
+  carver_.AddOpenLoans(128_MiB);
+  EXPECT_EQ(Free(), 128_MiB);
+}
+
 TEST_F(CarverTest, ManySplitsAtOnceNeedRoomForOnlyOne) {
   std::vector<Stock> stocks(8);
   for (Stock& stock : stocks) stock = StockOf({128_MiB});
