@@ -11,6 +11,11 @@ using std::chrono::microseconds;
 // The agent only says kRetry for a cause that ends sooner; this bounds a run of such causes.
 constexpr std::chrono::seconds kPatience(10);
 constexpr Bytes kFirstGuess = 64_MiB;
+// Lent memory is anybody's until the call, and whoever took it may need it only for a moment.
+constexpr int kLoanTries = 3;
+constexpr microseconds kLoanPause(1000);
+// What a slice is missing comes out of every loan. This is bounded, or a thief would get it all.
+constexpr Bytes kLoanMargin = 32_MiB;
 
 }  // namespace
 
@@ -56,14 +61,19 @@ CUresult Lender::Borrow(size_t gpu, Bytes size, uint32_t flags, Bytes& loan) {
 }
 
 CUresult Lender::Lend(size_t gpu, const wire::Loans& charge, const Call& call) {
-  Bytes loan = 0;
-  CUresult result = Borrow(gpu, charge.lent + charge.unlisted, loan);
-  if (result != CUDA_SUCCESS) return result;
-  result = call();
-  wire::Loans change = result == CUDA_SUCCESS ? charge : wire::Loans{};
-  change.open = -loan;
-  connection_.Settle(gpu, change);
-  return result;
+  for (int tries = 1;; ++tries) {
+    Bytes loan = 0;
+    CUresult result = Borrow(gpu, charge.lent + charge.unlisted, loan);
+    if (result != CUDA_SUCCESS) return result;
+    Bytes margin = 0;
+    if (tries > 1) Borrow(gpu, kLoanMargin, wire::kUpTo, margin);
+    result = call();
+    wire::Loans change = result == CUDA_SUCCESS ? charge : wire::Loans{};
+    change.open = -loan - margin;
+    connection_.Settle(gpu, change);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || tries == kLoanTries) return result;
+    std::this_thread::sleep_for(tries * kLoanPause);
+  }
 }
 
 void Lender::Repay(size_t gpu, const wire::Loans& charge) {

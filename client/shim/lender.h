@@ -27,7 +27,8 @@ class Lender {
   // Opens a loan of exactly `size`, which a Settle must close.
   CUresult Borrow(size_t gpu, Bytes size, Bytes& loan) { return Borrow(gpu, size, 0, loan); }
 
-  // Runs a call that takes `charge`, if the slice has room for it.
+  // Runs a call that takes `charge`, if the slice has room for it. If the driver then has none, it
+  // tries a few times more, under a larger loan.
   CUresult Lend(size_t gpu, const wire::Loans& charge, const Call& call);
   void Repay(size_t gpu, const wire::Loans& charge);
 

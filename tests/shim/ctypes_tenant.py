@@ -46,6 +46,7 @@ def read(address):
 class Commands:
     def __init__(self):
         self.blocks = []
+        self.handles = []
 
     def init(self):
         call("cuInit", 0)
@@ -66,7 +67,10 @@ class Commands:
         call("cuMemsetD32_v2", self.blocks[-1], len(self.blocks), c.c_size_t(1))
 
     def create(self, mib):
-        create(int(mib) * MIB)
+        self.handles.append(create(int(mib) * MIB))
+
+    def destroy(self):
+        call("cuMemRelease", self.handles.pop())
 
     def fill(self, *sizes):
         """Allocates the sizes in turn until each has been refused, and returns the MiB taken."""

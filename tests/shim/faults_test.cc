@@ -190,6 +190,26 @@ TEST_F(Faults, InAskingAboutThePrimaryContextFreeNothing) {
   EXPECT_OK(d.cuMemFree(address));
 }
 
+TEST_F(Faults, ALoanThatTheDriverLacksForAMomentIsTriedAgain) {
+  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  CUmemGenericAllocationHandle handle = 0;
+  auto create_after_refusals = [&](int64_t times) {
+    control->Fail({.function = "cuMemCreate",
+                   .result = CUDA_ERROR_OUT_OF_MEMORY,
+                   .times = times,
+                   .pid = getpid()});
+    return d.cuMemCreate(&handle, kSize, &properties, 0);
+  };
+  const Bytes used = Used();
+  EXPECT_EQ(create_after_refusals(3), CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(Used(), used);
+  ASSERT_OK(create_after_refusals(2));
+  EXPECT_EQ(Used(), used + kSize);
+  EXPECT_OK(d.cuMemRelease(handle));
+  EXPECT_EQ(Used(), used);
+}
+
 TEST_F(Faults, InTheWaitOfAFreeKeepTheAllocation) {
   SKIP_UNLESS(UsesArena(), "the driver's allocator does its own waiting");
   const CUdeviceptr address = Allocate(kSize);

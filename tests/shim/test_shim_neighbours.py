@@ -27,9 +27,13 @@ def test_a_new_slice_reads_zeros(start_agent, allocator):
 
 
 @pytest.fixture
-def sold_out(start_agent):
+def agent(start_agent):
+    return start_agent("--simulate", "1x16Gi")
+
+
+@pytest.fixture
+def sold_out(agent):
     """Returns tenants that have a whole card and are yet to use CUDA, and a shim-less process."""
-    agent = start_agent("--simulate", "1x16Gi")
     each = agent.status()["gpus"][0]["capacity_bytes"] // 4 // (2 * MIB) * 2
     tenants = [agent.run(f"--memory {each}Mi", *CTYPES_TENANT) for _ in range(4)]
     eventually(lambda: len(agent.status()["slices"]) == 4, "the slices")
@@ -54,6 +58,17 @@ def test_tenants_start_and_fill_their_slices_after_a_hog(sold_out):
         assert tenant.do("context") == "ok"
         assert tenant.do("create 100") == "ok"
         assert_can_fill(tenant)
+
+
+def test_a_slice_that_lacks_a_little_can_still_borrow(agent, sold_out):
+    (tenant, *_), hog = sold_out
+    assert tenant.do("context") == tenant.do("create 16") == hog.do("hog") == "ok"
+    agent.simulator("fail", "cuMemCreate", "2", "times=1000000", "program=gpuslice-agent")
+    assert tenant.do("destroy") == hog.do("hog") == "ok"
+    agent.simulator("clear")
+    for mib in (2, 100, 1024):
+        assert agent.metric("gpuslice_slice_missing_bytes") > 0
+        assert tenant.do(f"create {mib}") == tenant.do("destroy") == "ok"
 
 
 def test_tenants_fill_their_slices_beside_a_hog_that_never_stops(sold_out):
