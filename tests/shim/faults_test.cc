@@ -191,8 +191,7 @@ TEST_F(Faults, InAskingAboutThePrimaryContextFreeNothing) {
 }
 
 TEST_F(Faults, ALoanThatTheDriverLacksForAMomentIsTriedAgain) {
-  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  const CUmemAllocationProp properties = OnDevice(0, CU_MEM_HANDLE_TYPE_NONE);
   CUmemGenericAllocationHandle handle = 0;
   auto create_after_refusals = [&](int64_t times) {
     control->Fail({.function = "cuMemCreate",
