@@ -44,7 +44,7 @@ class Work:
 
     title: str
     verb: str
-    rounds: int
+    rounds: int  # In each set of processes.
     seconds: float  # Of each burst, which has at least one sample.
     rate: bool = False
 
@@ -220,35 +220,39 @@ class Bench:
         self.compare("First `cudaMalloc` of 1 GiB, ms", first, table.under(1))
 
     def _as_fast(self, rows: Sequence[Work], gib: int, lives: int, worker: Command = ()) -> None:
-        """The rounds are split between `lives` sets of processes, each with a speed of its own."""
+        """Repeats the rows in `lives` sets of processes, since each has a speed of its own."""
         results: list[dict[str, Cell]] = [{} for _ in rows]
-        for _ in range(lives):
+        for life in range(self.rounds(lives)):
+            if life > 0 and time.monotonic() > self.deadline:
+                break
             with self.everyone(gib, control=True, worker=worker) as crews:
                 for work, cells in zip(rows, results):
-                    self._work(crews, work, math.ceil(work.rounds / lives), cells)
+                    self._work(crews, work, cells)
         for work, cells in zip(rows, results):
             self.compare(work.title, cells, table.within_one_percent(work.rate), work.rate)
 
-    def _work(self, crews: Crews, work: Work, rounds: int, cells: dict[str, Cell]) -> None:
+    def _work(self, crews: Crews, work: Work, cells: dict[str, Cell]) -> None:
         def begin(crew: Crew) -> list[float]:
             crew.send(work.verb, 0)
             return []
 
+        for cell in cells.values():
+            cell.restarts.append(len(cell.rounds))
         # They all warm up at once.
         take_turns(crews, 1, begin, cells)
         take_turns(crews, 1, lambda crew: crew.receive()[:0], cells)
-        self.turns(crews, rounds, lambda crew: crew.ask_pinned(work.verb, work.seconds), cells)
+        take_turns(crews, work.rounds, lambda crew: crew.ask_pinned(work.verb, work.seconds), cells)
 
     def kernels(self) -> None:
         if self.simulate:
             return self.note("Launch, copy and gather", "skipped: the simulator runs no kernels")
         rows = [
-            Work("Kernel launch, µs", "launches", 400, 0.002),
-            Work("Device copy of 4 GiB, GB/s", "copies", 16, 0.015, rate=True),
-            Work("The same, queued behind another, GB/s", "queued-copies", 8, 0.015, rate=True),
-            Work("Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 8, 0.015),
+            Work("Kernel launch, µs", "launches", 50, 0.002),
+            Work("Device copy of 4 GiB, GB/s", "copies", 2, 0.015, rate=True),
+            Work("The same, queued behind another, GB/s", "queued-copies", 1, 0.015, rate=True),
+            Work("Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 1, 0.015),
         ]
-        self._as_fast(rows, gib=10, lives=8)
+        self._as_fast(rows, gib=10, lives=12)
 
     def torch(self) -> None:
         if self.simulate:
@@ -257,11 +261,11 @@ class Bench:
             return self.note("PyTorch", f"skipped: {sys.executable} has no PyTorch")
         worker: Command = [sys.executable, Path(__file__).with_name("torch_worker.py")]
         rows = [
-            Work("ResNet-50 training step, batch 128, ms", "resnet", 30, 0),
-            Work("Transformer decode step, eager, ms", "decode", 300, 0.008),
-            Work("The same as a CUDA graph, ms", "decode-graph", 15, 0.02),
+            Work("ResNet-50 training step, batch 128, ms", "resnet", 5, 0),
+            Work("Transformer decode step, eager, ms", "decode", 50, 0.008),
+            Work("The same as a CUDA graph, ms", "decode-graph", 3, 0.02),
         ]
-        self._as_fast(rows, gib=16, lives=3, worker=worker)
+        self._as_fast(rows, gib=16, lives=6, worker=worker)
 
     def loans(self) -> None:
         largest = min(60, self.card.free_bytes() // GIB - 6)

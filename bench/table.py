@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import random
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -19,26 +18,24 @@ def number(value: float) -> str:
     return f"{value:,.{max(4 - digits, 0)}f}"
 
 
-def median_error(values: Sequence[float]) -> float:
-    """The standard error of the median, by resampling."""
-    draws = random.Random(0)
-    return statistics.stdev(
-        statistics.median(draws.choices(values, k=len(values))) for _ in range(500)
-    )
-
-
 @dataclass
 class Cell:
     """One variant's samples for one row, by round."""
 
     rounds: list[list[float]] = field(default_factory=list)
     note: str = ""  # Why it has no figure.
+    restarts: list[int] = field(default_factory=list)  # The rounds that a new process began with.
 
     def __bool__(self) -> bool:
         return bool(self.rounds) and not self.note
 
     def medians(self) -> list[float]:
         return [statistics.median(each) for each in self.rounds]
+
+    def medians_by_process(self) -> list[list[float]]:
+        bounds = [0, *self.restarts, len(self.rounds)]
+        medians = self.medians()
+        return [medians[first:end] for first, end in zip(bounds, bounds[1:])]
 
     def median(self) -> float:
         return statistics.median(self.medians())
@@ -90,12 +87,21 @@ def at_most_times(most: float, what: str) -> Target:
 
 
 def within_one_percent(rate: bool = False) -> Target:
-    """Compares round with round, since the machine's own speed drifts by more than 1%."""
+    """Compares round with round, since the machine's own speed drifts by more than 1%.
+
+    A process keeps a speed of its own through all its rounds, so the error is between processes.
+    """
 
     def judge(cell: Cell, base: Cell) -> tuple[bool, str]:
-        changes = [mine / other - 1 for mine, other in zip(cell.medians(), base.medians())]
-        change = statistics.median(changes)
-        return (-change if rate else change) <= 0.01, f"{change:+.2%} ±{median_error(changes):.2%}"
+        changes = [
+            statistics.median(mine / other - 1 for mine, other in zip(*pair))
+            for pair in zip(cell.medians_by_process(), base.medians_by_process())
+        ]
+        change = statistics.mean(changes)
+        figure = f"{change:+.2%}"
+        if len(changes) > 1:
+            figure += f" ±{statistics.stdev(changes) / math.sqrt(len(changes)):.2%}"
+        return (-change if rate else change) <= 0.01, figure
 
     return Target("within 1%", judge)
 

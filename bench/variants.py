@@ -104,10 +104,10 @@ Crews = Mapping[str, Crew]
 def hired(
     variants: Sequence[Variant], worker: Command, copies: int = 1, slow_start: bool = False
 ) -> Iterator[Crews]:
-    """Starts a crew for each variant: in turn, or with `slow_start` all at once."""
+    """Starts a crew for each variant: in a shuffled order, or with `slow_start` all at once."""
     crews = {}
     try:
-        for variant in variants:
+        for variant in ORDER.sample(variants, len(variants)):
             crews[variant.name] = Crew(variant, worker, copies, PATIENCE * (4 if slow_start else 1))
             if not slow_start:
                 with contextlib.suppress(Failure):  # Each row reports it.

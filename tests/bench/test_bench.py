@@ -16,14 +16,23 @@ def test_figures_and_verdicts(monkeypatch):
     times = table.Cell([list(range(1, 100)), [40], [60]])
     assert (times.median(), times.spread(), times.p99(), times.p99(rate=True)) == (50, 0.1, 98, 2)
     slower = table.Cell([[51], [40.8], [61.2]])
-    assert table.within_one_percent().judge(slower, times) == (False, "+2.00% ±0.00%")
-    assert table.within_one_percent(rate=True).judge(slower, times) == (True, "+2.00% ±0.00%")
+    assert table.within_one_percent().judge(slower, times) == (False, "+2.00%")
+    assert table.within_one_percent(rate=True).judge(slower, times) == (True, "+2.00%")
     disturbed_once = table.Cell([[70], [40], [60]])
     assert table.within_one_percent().judge(disturbed_once, times)[0] is True
-    assert table.median_error(range(101)) == pytest.approx(5, abs=1)
     assert table.times_faster(50).judge(table.Cell([[1]]), times) == (True, "50.00×")
     assert table.times_faster(50, rate=True).judge(table.Cell([[1]]), times)[0] is False
     assert table.adds_under(1).judge(slower, times) == (False, "+1.00")
+
+
+@pytest.mark.parametrize("rounds", [1, 100])
+def test_more_rounds_of_the_same_processes_narrow_no_error(monkeypatch, rounds):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    import table
+
+    bare = table.Cell([[100]] * 2 * rounds, restarts=[rounds])
+    sliced = table.Cell([[99]] * rounds + [[105]] * rounds, restarts=[rounds])
+    assert table.within_one_percent().judge(sliced, bare) == (False, "+2.00% ±3.00%")
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
