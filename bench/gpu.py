@@ -265,7 +265,7 @@ class Bench:
             Work("Transformer decode step, eager, ms", "decode", 50, 0.008),
             Work("The same as a CUDA graph, ms", "decode-graph", 3, 0.02),
         ]
-        self._as_fast(rows, gib=16, lives=6, worker=worker)
+        self._as_fast(rows, gib=16, lives=4, worker=worker)
 
     def loans(self) -> None:
         largest = min(60, self.card.free_bytes() // GIB - 6)
