@@ -1,5 +1,6 @@
 // The shim's exports, made from hook_table.h.
 
+#include <atomic>
 #include <cstring>
 #include <new>
 
@@ -77,20 +78,41 @@ CUresult WithRuntime(Real Originals::*original, Handler handler) {
   });
 }
 
-// While the driver has room, a launch pays for no guard: nothing here throws or holds anything.
-template <typename Real, typename Handler, typename... Arguments>
-CUresult Launch(Real Originals::*original, Handler handler, Arguments... arguments) {
-  // Original() is whole before any runtime starts.
-  const Real real = Runtime::Running() != nullptr ? Original().*original : nullptr;
-  const CUresult result =
-      real != nullptr
-          ? real(arguments...)
-          : WithRuntime(original, [=](Runtime&, Real found) { return found(arguments...); });
-  if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
-    return result;
-  return WithRuntime(original,
-                     [=](Runtime& rt, Real found) { return handler(rt, found, arguments...); });
-}
+// While the driver has room, a launch pays for no guard: nothing in Call throws or holds anything.
+// Each page that it touches shows in a launch's time, so it reads one word and the rest is apart.
+template <auto kOriginal, typename Handler, typename Real>
+class Launch;
+
+template <auto kOriginal, typename Handler, typename... Arguments>
+class Launch<kOriginal, Handler, CUresult (*)(Arguments...)> {
+ public:
+  [[gnu::always_inline]] static CUresult Call(Arguments... arguments) {
+    const Real real = direct.load(std::memory_order_acquire);
+    if (real == nullptr) [[unlikely]]
+      return First(arguments...);
+    const CUresult result = real(arguments...);
+    return result != CUDA_ERROR_OUT_OF_MEMORY ? result : Again(arguments...);
+  }
+
+ private:
+  using Real = CUresult (*)(Arguments...);
+
+  [[gnu::cold, gnu::noinline]] static CUresult First(Arguments... arguments) {
+    const CUresult result = WithRuntime(kOriginal, [=](Runtime&, Real real) {
+      direct.store(real, std::memory_order_release);
+      return real(arguments...);
+    });
+    return result != CUDA_ERROR_OUT_OF_MEMORY ? result : Again(arguments...);
+  }
+
+  [[gnu::cold, gnu::noinline]] static CUresult Again(Arguments... arguments) {
+    return WithRuntime(kOriginal,
+                       [=](Runtime& rt, Real real) { return Handler{}(rt, real, arguments...); });
+  }
+
+  // The driver's function, once the runtime has started. After a fork the driver itself refuses.
+  static inline std::atomic<Real> direct = nullptr;
+};
 
 }  // namespace
 
@@ -101,11 +123,10 @@ CUresult Launch(Real Originals::*original, Handler handler, Arguments... argumen
       return handler(rt, real GPUSLICE_AND(GPUSLICE_ARGUMENTS_##count)); \
     });                                                                  \
   }
-#define GPUSLICE_EXPORT_LAUNCH(name, count, handler)                                      \
-  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \
-    return Launch(                                                                        \
-        &Originals::name, [](Runtime& rt, auto... rest) { return handler(rt, rest...); }, \
-        GPUSLICE_ARGUMENTS_##count);                                                      \
+#define GPUSLICE_EXPORT_LAUNCH(name, count, handler)                                               \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                                  \
+    using Handler = decltype([](Runtime& rt, auto... rest) { return handler(rt, rest...); });      \
+    return Launch<&Originals::name, Handler, decltype(&::name)>::Call(GPUSLICE_ARGUMENTS_##count); \
   }
 #define GPUSLICE_EXPORT_EARLY(name, count, handler)                                       \
   extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \

@@ -46,12 +46,9 @@ struct Runtime {
   // Returns the runtime, starting it once the driver is initialised. If there is none, `why` is
   // the error to give the program.
   static Runtime* Get(CUresult& why) {
-    Runtime* runtime = Running();
+    Runtime* runtime = instance.load(std::memory_order_acquire);
     return runtime != nullptr ? runtime : Start(why);
   }
-
-  // Returns the runtime if it has started.
-  static Runtime* Running() { return instance.load(std::memory_order_acquire); }
 
   std::optional<size_t> GpuOf(CUdevice device) const;
   // Knows only the contexts that were made through the hooks. A primary one needs no lock.
