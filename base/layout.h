@@ -25,6 +25,9 @@ inline constexpr char kDriverDir[] = "driver";  // Has the real libraries, under
 inline constexpr char kRealCuda[] = "libgpuslice-real-cuda.so";
 inline constexpr char kRealNvml[] = "libgpuslice-real-nvml.so";
 
+// The name of the shim's thread, which answers the agent's orders.
+inline constexpr char kShimThread[] = "gpuslice";
+
 // The driver's own names, which the shim and the simulated driver have too.
 inline constexpr char kCuda[] = "libcuda.so.1";
 inline constexpr char kNvml[] = "libnvidia-ml.so.1";

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 import patterns
+import recall
 import rpc
 import table
 from processes import Command, Failure, start_agent, start_keeper
@@ -168,8 +169,7 @@ class Bench:
             self.table.add(title, syncs, rate=True)
             few = self._live(crews, 1000)
             self.table.add("Replacing one of 1,000 live 4 KiB allocations, µs", few)
-            # Each of the driver allocator's would be a loan, and take too long to make.
-            many = self._live({name: crews[name] for name in crews if name != DRIVER}, 100_000)
+            many = self._live(crews, 100_000)
             target = table.at_most_times(2, "the last")
             self.table.add("The same, of 100,000, µs", many, target, {ARENA: few[ARENA]})
 
@@ -199,16 +199,8 @@ class Bench:
             self._rate(crews, "8 slices or processes", 1, 2 * MIB)
 
     def start(self) -> None:
-        def spawn(crew: Crew) -> list[float]:
-            crew.send("spawn")
-            try:
-                return crew.receive()  # From the child.
-            finally:
-                with contextlib.suppress(Failure):
-                    crew.receive()  # From the worker, once the child has ended.
-
         with self.everyone(4) as crews:
-            both = self.turns(crews, 7, spawn)
+            both = self.turns(crews, 7, lambda crew: crew.ask_child("spawn"))
         context, first = (
             {
                 name: Cell([[each[i]] for each in cell.rounds], cell.note)
@@ -338,6 +330,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "card": Bench.card_rows,
     "loans": Bench.loans,
     "patterns": patterns.allocation_patterns,
+    "recall": recall.cached_memory,
     "start": Bench.start,
     "torch": Bench.torch,
     "torch-patterns": patterns.training_with_empty_cache,

@@ -113,13 +113,14 @@ inline Samples ManagedPairs(size_t size, double seconds) {
   });
 }
 
-// Keeps `count` blocks of up to `largest` bytes from call to call, and replaces each about twice.
+// Keeps `count` blocks of up to `largest` bytes from call to call, and replaces each several times.
 inline Samples ReplaceRandomBlocks(size_t count, size_t largest) {
   static std::vector<void*> blocks;
   auto allocate = [&] { return Malloc(1 + generator() % largest); };
   while (blocks.size() < count) blocks.push_back(allocate());
-  return MeanOf(2 * count, [&] {
-    for (size_t i = 0; i < 2 * count; ++i) {
+  const size_t calls = std::max<size_t>(2 * count, 100);
+  return MeanOf(calls, [&] {
+    for (size_t i = 0; i < calls; ++i) {
       void*& block = blocks[generator() % count];
       Free(block);
       block = allocate();
@@ -143,6 +144,30 @@ inline Samples FirstAllocations(size_t count, size_t size) {
   return MeanOf(count, [&] {
     for (size_t i = 0; i < count; ++i) Malloc(Near(size));
   });
+}
+
+enum class Allocator { kMalloc, kHandles, kPool };
+
+// Takes `total` in blocks of `size`, frees it all, and returns the milliseconds of the taking.
+inline Samples TakeAndFree(Allocator allocator, size_t size, size_t total) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  std::vector<unsigned long long> blocks(total / size);
+  const double start = Now();
+  for (unsigned long long& block : blocks) {
+    if (allocator == Allocator::kMalloc) Check(cuMemAlloc(&block, size));
+    if (allocator == Allocator::kHandles) Check(cuMemCreate(&block, size, &properties, 0));
+    if (allocator == Allocator::kPool) Check(cuMemAllocAsync(&block, size, nullptr));
+  }
+  const double taken = Now() - start;
+  for (const unsigned long long block : blocks) {
+    if (allocator == Allocator::kMalloc) Check(cuMemFree(block));
+    if (allocator == Allocator::kHandles) Check(cuMemRelease(block));
+    if (allocator == Allocator::kPool) Check(cuMemFreeAsync(block, nullptr));
+  }
+  Synchronize();
+  return {taken * 1e3};
 }
 
 }  // namespace bench

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -11,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import table
-from processes import Command
-from table import Cell
+from processes import Command, Failure
+from table import Cell, Target
 from variants import ARENA, BARE, DRIVER, Crew, Variant, hired, take_turns
 
 if TYPE_CHECKING:
@@ -28,21 +29,25 @@ class Pattern:
     title: str
     words: tuple[object, ...]
     target: float
-    first_target: float | None = None  # If set, a process's first round has a row of its own.
+    first_target: Target | None = None  # If set, a process's first round has a row of its own.
     rounds: int = 2  # After the first.
     copies: int = 1
 
 
-def pages(size: int, text: str, count: int) -> Pattern:
+def times(most: float) -> Target:
+    return table.at_most_times(most, "bare")
+
+
+def pages(size: int, text: str, count: int, first_target: Target | None = None) -> Pattern:
     title = f"Create, map, unmap and release {count} pages of {text}"
-    return Pattern(title, ("pages", size, count), 1, first_target=3)
+    return Pattern(title, ("pages", size, count), 1, first_target=first_target or times(3))
 
 
 ON_A_HELD_CARD = [
     pages(2 * MIB, "2 MiB", 512),
     pages(20 * MIB, "20 MiB", 200),
-    pages(GIB, "1 GiB", 4),
-    Pattern("Six processes or slices map 2 MiB pages", ("pages", 2 * MIB, 64), 1.5, copies=6),
+    pages(GIB, "1 GiB", 4, table.adds_under(10_000)),
+    Pattern("Six processes or slices map 2 MiB pages", ("pages", 2 * MIB, 256), 1.5, times(1.5), copies=6),
     Pattern("`cudaMallocAsync` 1 MiB, a kernel, free, synchronise", ("async", MIB, 0.03), 1),
     Pattern("The same with 256 MiB", ("async", 256 * MIB, 0.03), 1),
     Pattern("A pair from a pool that keeps its memory", ("pool", 0.02), 1.25),
@@ -84,14 +89,14 @@ def measure_pattern(bench: Bench, pattern: Pattern, *agent_flags: str) -> None:
 
     for seed in range(bench.rounds(2)):
         by_turns(bench, SLICE_GIB, functools.partial(measure, seed), *agent_flags)
-    add_row(bench, f"{pattern.title}, µs", later if pattern.rounds else first, pattern.target)
+    add_row(bench, f"{pattern.title}, µs", later if pattern.rounds else first, times(pattern.target))
     if pattern.first_target:
         add_row(bench, "The same in a new process, µs", first, pattern.first_target)
 
 
-def add_row(bench: Bench, title: str, cells: Mapping[str, Cell], most: float) -> None:
+def add_row(bench: Bench, title: str, cells: Mapping[str, Cell], target: Target) -> None:
     against = dict.fromkeys((ARENA, DRIVER), cells[BARE])
-    bench.table.add(title, cells, table.at_most_times(most, "bare"), against)
+    bench.table.add(title, cells, target, against)
 
 
 def allocation_patterns(bench: Bench) -> None:
@@ -107,17 +112,26 @@ PYTORCH_ALLOCATORS = {
 }
 
 
-def measure_training(bench: Bench, allocator: str) -> dict[str, Cell]:
-    cells: dict[str, Cell] = {}
+def measure_training(bench: Bench) -> dict[str, dict[str, Cell]]:
+    rows: dict[str, dict[str, Cell]] = {name: {} for name in PYTORCH_ALLOCATORS}
     worker: Command = [sys.executable, Path(__file__).with_name("torch_worker.py")]
 
     def measure(variant: Variant) -> None:
-        env = {**variant.env, "PYTORCH_CUDA_ALLOC_CONF": allocator}
-        with hired([dataclasses.replace(variant, env=env)], worker, slow_start=True) as crews:
-            bench.turns(crews, 4, lambda crew: crew.ask("varying-lengths", 0), cells)
+        each = [
+            Variant(name, variant.prefix, {**variant.env, "PYTORCH_CUDA_ALLOC_CONF": setting})
+            for name, setting in PYTORCH_ALLOCATORS.items()
+        ]
+        # They start at once, which saves time, and then run one at a time.
+        with hired(each, worker, slow_start=True) as crews:
+            for crew in crews.values():
+                with contextlib.suppress(Failure):  # Its row reports it.
+                    crew.ready()
+            for name, crew in crews.items():
+                alone = {variant.name: crew}
+                bench.turns(alone, 8, lambda crew: crew.ask("varying-lengths", 0), rows[name])
 
-    by_turns(bench, 32, measure)
-    return cells
+    by_turns(bench, 24, measure)
+    return rows
 
 
 def training_with_empty_cache(bench: Bench) -> None:
@@ -125,6 +139,6 @@ def training_with_empty_cache(bench: Bench) -> None:
         return bench.note("PyTorch", "skipped: the simulator runs no kernels")
     if importlib.util.find_spec("torch") is None:
         return bench.note("PyTorch", f"skipped: {sys.executable} has no PyTorch")
-    for name, setting in PYTORCH_ALLOCATORS.items():
+    for name, cells in measure_training(bench).items():
         title = f"Three PyTorch steps of varying length with `empty_cache()`, {name}, ms"
-        add_row(bench, title, measure_training(bench, setting), 1.01)
+        add_row(bench, title, cells, times(1.01))

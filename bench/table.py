@@ -111,7 +111,7 @@ def adds_under(most: float) -> Target:
         added = cell.median() - base.median()
         return added < most, f"{added:+.2f}"
 
-    return Target(f"adds under {most:.3g}", judge)
+    return Target(f"adds under {most:g}", judge)
 
 
 def under(most: float) -> Target:

@@ -77,6 +77,15 @@ class Crew:
         self.send(*words)
         return self.receive()
 
+    def ask_child(self, *words: object) -> list[float]:
+        """For a command that starts another process, which answers first."""
+        self.send(*words)
+        try:
+            return self.receive()
+        finally:
+            with contextlib.suppress(Failure):
+                self.receive()  # From the worker, once the child has ended.
+
     def ask_pinned(self, *words: object) -> list[float]:
         """Asks on the same CPU for every variant, since CPUs differ by more than 1%."""
         cpus = os.sched_getaffinity(0)

@@ -2,7 +2,8 @@
 //
 // It makes a context, prints {"pid": N}, and answers each line of standard input with a line of
 // JSON: {"samples": [...]} or {"error": "..."}. With --driver-api it leaves out the CUDA runtime,
-// which doesn't run on the simulator. With --once it times its own start and first allocation.
+// which doesn't run on the simulator. With --once it times its own start and first allocation,
+// and with --take one allocation.
 
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -189,14 +190,15 @@ Samples Once(double spawned) {
   return {(ready - spawned) * 1e3, (Now() - ready) * 1e3};
 }
 
-// Runs this program with --once, in the same slice or under the same limiter. The child answers.
-void Spawn(const char* self) {
-  const std::string now = std::to_string(Now());
-  const char* words[] = {self, "--once", now.c_str(), driver_api ? "--driver-api" : nullptr,
-                         nullptr};
+// Runs this program in the same slice or under the same limiter. The child answers.
+void Spawn(const char* self, std::vector<std::string> arguments) {
+  if (driver_api) arguments.emplace_back("--driver-api");
+  std::vector<const char*> words = {self};
+  for (const std::string& argument : arguments) words.push_back(argument.c_str());
+  words.push_back(nullptr);
   pid_t child = 0;
   int status = 0;
-  if (posix_spawn(&child, self, nullptr, nullptr, const_cast<char**>(words), environ) != 0 ||
+  if (posix_spawn(&child, self, nullptr, nullptr, const_cast<char**>(words.data()), environ) != 0 ||
       waitpid(child, &status, 0) != child || status != 0) {
     throw std::runtime_error("the child failed");
   }
@@ -226,8 +228,14 @@ Samples Run(const std::string& verb, const std::vector<double>& numbers, const c
   if (verb == "copies") return TheBuffers().Copies(real(0), false);
   if (verb == "queued-copies") return TheBuffers().Copies(real(0), true);
   if (verb == "gathers") return TheBuffers().Gathers(real(0));
-  if (verb != "spawn") throw std::runtime_error("unknown command " + verb);
-  Spawn(self);
+  if (verb == "take") return TakeAndFree(static_cast<Allocator>(whole(0)), whole(1), whole(2));
+  if (verb == "spawn") {
+    Spawn(self, {"--once", std::to_string(Now())});
+  } else if (verb == "spawn-taker") {
+    Spawn(self, {"--take", std::to_string(whole(0)), std::to_string(whole(1))});
+  } else {
+    throw std::runtime_error("unknown command " + verb);
+  }
   return {};
 }
 
@@ -255,6 +263,11 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     std::cerr << "cannot make a context: " << error.what() << "\n";
     return 1;
+  }
+  if (argc > 3 && std::string(argv[1]) == "--take") {
+    const size_t size = std::stoul(argv[3]);
+    Answer([&] { return TakeAndFree(static_cast<Allocator>(std::stoi(argv[2])), size, size); });
+    return 0;
   }
   std::cout << "{\"pid\": " << getpid() << "}" << std::endl;
   for (std::string line; std::getline(std::cin, line);) {

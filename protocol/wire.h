@@ -31,14 +31,18 @@ inline constexpr int64_t kMaxContexts = 1 << 16;
 // Each comment gives the request's fields, then the answer's. "Chunks" are entries of id and size,
 // with the fds of the first kMaxFds.
 enum class Op : uint8_t {
-  // token: random, the same for the life of the process; fd: a memfd with Gauges.
+  // token: random, the same for the life of the process; fd: a memfd with Gauges; flags:
+  // kUsagePage.
   // -> text: the GPUs' UUIDs, each followed by a comma; flags: kArena; fd: a socket on which
-  //    Orders arrive. `gpu` is an index into those UUIDs.
+  //    Orders arrive. With kUsagePage, perhaps a second fd: the UsagePage; used: the process's slot
+  //    in it. `gpu` is an index into those UUIDs.
   kHello = 1,
   // Needs no kHello. gpu -> text: its UUID; bytes: its size; used; with kProcesses, entries of
   // pid, as the process itself knows it, and use. kNotFound past the last GPU.
   kQuery = 2,
-  kTake = 3,    // gpu, bytes -> chunks of at least that size, unless there are kMaxEntries.
+  // gpu, bytes; used: how many spare chunks of that size are welcome
+  // -> chunks of at least that size, unless there are kMaxEntries; and then the spare ones.
+  kTake = 3,
   kFetch = 4,   // entries: held chunks -> the same, as chunks.
   kReturn = 5,  // entries: chunks that the process no longer maps.
   // gpu, entries: chunks from an earlier connection; flags: kImported if they weren't taken.
@@ -64,8 +68,8 @@ enum class Op : uint8_t {
 
 // One byte each. A shim takes any that it doesn't know for kRecall.
 enum class Order : uint8_t {
-  kRecall = 0,     // Give back what is cached.
-  kOverLimit = 1,  // The same, and take no more until the slice is within its size.
+  kRecall = 0,     // Give back what is cached, as far as UsagePage::Gpu::shortfall.
+  kOverLimit = 1,  // Give back all of it, and take no more until the slice is within its size.
   kSuspend = 2,    // Get ready for a checkpoint.
   kResume = 3,
 };
@@ -98,6 +102,7 @@ enum Flags : uint32_t {
   kSuspended = 512,  // The process is checkpointed, and will need what the driver has freed.
   // The agent has just started, and a call under an earlier one's loan may have taken lent memory.
   kUnsettled = 1024,
+  kUsagePage = 2048,  // The process will keep a slot of the UsagePage up to date.
 };
 
 // What the driver has allocated for a process on one GPU, as far as the process knows.
@@ -143,6 +148,33 @@ struct Gauges {
   } loans[kMaxGpus];
   int64_t orders;        // How often it has carried out kSuspend or kResume.
   int64_t order_result;  // The last one's CUresult.
+  struct {
+    Bytes cached;  // Lent memory that the program has freed, and that it could return if asked.
+    Bytes pooled;  // What its pools would have given back to the driver on a bare GPU.
+  } freed[kMaxGpus];
+  int64_t recalls;  // How often it has carried out kRecall or kOverLimit.
+};
+
+// One for each slice, shared by the agent and the slice's processes, so that these can tell the
+// slice's size and use without a message. The agent only writes it.
+struct UsagePage {
+  static constexpr size_t kSlots = 1024;
+
+  struct Gpu {
+    Bytes size;
+    Bytes used;       // Including what the slots show as unused.
+    Bytes room;       // What a request could have without a recall or growth.
+    Bytes shortfall;  // What the last request that was put off still lacks.
+  };
+  // Written by one process: its Gauges' `unused`, `freed.cached` and `freed.pooled`.
+  struct Slot {
+    Bytes unused[kMaxGpus][3];
+  };
+
+  Gpu gpus[kMaxGpus];
+  int64_t complete;    // If 0, some process has no slot or is ending, and only kQuery knows.
+  int64_t slots_used;  // Those after this many are all zeros.
+  Slot slots[kSlots];
 };
 
 inline constexpr size_t kMaxMessage = sizeof(Head) + kMaxEntries * sizeof(Entry) + kMaxText;

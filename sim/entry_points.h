@@ -116,6 +116,8 @@
   X(cuMemSetAccess, , , 10020, 4, MemSetAccess)                                \
   X(cuMemGetAccess, , , 10020, 3, MemGetAccess)                                \
   X(cuMemRetainAllocationHandle, , , 11000, 2, MemRetainHandle)                \
+  X(cuMulticastBindMem, , , 12010, 6, MulticastBindMem)                        \
+  X(cuMulticastBindAddr, , , 12010, 5, MulticastBindAddr)                      \
   /* streams.cc */                                                             \
   X(cuStreamCreate, , , 2000, 2, StreamCreate)                                 \
   X(cuStreamDestroy, , , 2000, 1, StreamDestroy)                               \

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "agent/hardware/stopped_thread.h"
 #include "base/layout.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -43,6 +44,7 @@ absl::StatusOr<Host::Stat> Host::ReadStat(pid_t pid) const {
   // The main thread is a zombie while the others are still ending, and they hold the files.
   const bool zombie = fields[kState] == "Z" || fields[kState] == "X";
   stat.ended = zombie && (fields[kThreads] == "1" || fields[kThreads] == "0");
+  stat.stopped = fields[kState] == "T";
   return stat;
 }
 
@@ -68,6 +70,22 @@ absl::StatusOr<Credentials> Host::PeerOf(int socket) const {
 bool Host::Kill(const ProcessId& process) const {
   return process.pid > 0 && Identify(process.pid).value_or(ProcessId{}) == process &&
          kill(process.pid, SIGKILL) == 0;
+}
+
+std::jthread Host::RunThreadOfStopped(const ProcessId& process, const char* name,
+                                      std::chrono::milliseconds longest) const {
+  const Stat stat = ReadStat(process.pid).value_or(Stat{});
+  if (!stat.stopped || stat.id != process) return {};
+  std::error_code error;
+  for (fs::directory_iterator at(proc_ / absl::StrCat(process.pid) / "task", error), end;
+       !error && at != end; at.increment(error)) {
+    pid_t thread = 0;
+    if (Trim(ReadFile(at->path() / "comm").value_or("")) == name &&
+        absl::SimpleAtoi(at->path().filename().string(), &thread) && thread != process.pid) {
+      return RunStoppedThread(process.pid, thread, longest);
+    }
+  }
+  return {};
 }
 
 std::string Host::Describe(pid_t pid) const {

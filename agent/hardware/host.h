@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -41,6 +42,11 @@ class Host {
   virtual absl::StatusOr<ProcessId> Identify(pid_t pid) const;
   virtual absl::StatusOr<Credentials> PeerOf(int socket) const;
 
+  // If `process` has been stopped by a signal, lets its thread called `name` run by itself, until
+  // the result is destroyed or `longest` has passed. Otherwise the result is no thread.
+  std::jthread RunThreadOfStopped(const ProcessId& process, const char* name,
+                                  std::chrono::milliseconds longest) const;
+
   // True only if that is certain.
   bool Ended(const ProcessId& process) const;
   // Returns, for messages, something like: process 12 ("python").
@@ -63,6 +69,7 @@ class Host {
     ProcessId id;
     pid_t parent = 0;
     bool ended = false;
+    bool stopped = false;
   };
 
   absl::StatusOr<Stat> ReadStat(pid_t pid) const;

@@ -17,8 +17,10 @@ struct Account {
   Bytes Excess() const { return std::max<Bytes>(Charge() - accepted, 0); }
   // The part of that which only NVML shows.
   Bytes Unannounced() const { return std::min(Excess(), overhead); }
+  // What it holds that the program has freed, and that counts as free.
+  Bytes Unused() const { return unused + unused_loans; }
   // The most that it could give back if asked.
-  Bytes Returnable() const { return cached + trimmable + closed; }
+  Bytes Returnable() const { return cached + cached_loans + trimmable + closed; }
 
   // Returns the overhead that explains NVML's figure for the process; nullopt is "not listed".
   Bytes OverheadFor(std::optional<Bytes> measured) const;
@@ -40,6 +42,8 @@ struct Account {
   // As its gauges last showed them.
   Bytes unused = 0;
   Bytes cached = 0;
+  Bytes unused_loans = 0;
+  Bytes cached_loans = 0;
   Bytes trimmable = 0;
   Bytes exported = 0;
   Bytes closed = 0;  // Of `exported`, what the agent has seen closed since.

@@ -78,7 +78,7 @@ absl::Status Carver::Fill(ChunkSet& chunks, Bytes amount, Bytes keep) {
   return absl::OkStatus();
 }
 
-bool Carver::Recut(ChunkSet& chunks, std::initializer_list<Bytes> sizes, FdUse use) {
+bool Carver::Recut(ChunkSet& chunks, const std::vector<Bytes>& sizes, FdUse use) {
   const Lock lock(mutex_);
   const Bytes total = std::accumulate(sizes.begin(), sizes.end(), Bytes{0});
   if (Measure().value_or(Spare{}).for_a_moment < total) return false;
@@ -122,6 +122,22 @@ ChunkSet Carver::TakeAtLeast(ChunkSet& chunks, Bytes amount) {
     }
   }
   return taken;
+}
+
+ChunkSet Carver::TakeEqual(ChunkSet& chunks, Bytes size, int64_t count) {
+  auto take_ready = [&] {
+    ChunkSet taken;
+    while (taken.bytes() < size * count && chunks.Has(size)) taken.Add(*chunks.TakeAtLeast(size));
+    return taken;
+  };
+  if (chunks.Has(size)) return take_ready();
+  ChunkSet cut = TakeOneFor(chunks, size * count);
+  std::vector<Bytes> sizes(count, size);
+  sizes.push_back(cut.bytes() - size * count);
+  if (cut.bytes() > 0 && !cut.SlowToFree() && HasFdFor(FdUse::kSmallChunk))
+    Recut(cut, sizes, FdUse::kSmallChunk);
+  chunks.Add(std::move(cut));
+  return take_ready();
 }
 
 ChunkSet Carver::TakeUnsold(ChunkSet& chunks, Bytes amount) {

@@ -41,6 +41,9 @@ class Carver {
   // Removes `amount` from `chunks`, which must have it, or more if a chunk can't be split.
   ChunkSet TakeAtLeast(ChunkSet& chunks, Bytes amount);
 
+  // Removes up to `count` chunks of exactly `size`: those that it has, or else the pieces of one.
+  ChunkSet TakeEqual(ChunkSet& chunks, Bytes size, int64_t count);
+
   // As TakeAtMost, but with no spare memory it frees a chunk and carves both pieces at once. That
   // can lose the chunk to a process with no slice, so it is only for memory that is no slice's.
   ChunkSet TakeUnsold(ChunkSet& chunks, Bytes amount);
@@ -64,7 +67,7 @@ class Carver {
   // Removes chunks that add up to at most `amount`.
   static ChunkSet TakeWhole(ChunkSet& chunks, Bytes amount);
   // Replaces the chunks of `chunks` by one of each of `sizes`, or changes nothing.
-  bool Recut(ChunkSet& chunks, std::initializer_list<Bytes> sizes, FdUse use = FdUse::kMemory);
+  bool Recut(ChunkSet& chunks, const std::vector<Bytes>& sizes, FdUse use = FdUse::kMemory);
 
   const Device& device_;
   FreeMemoryMeter meter_;

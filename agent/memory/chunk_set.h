@@ -13,6 +13,7 @@ namespace gpuslice {
 class ChunkSet {
  public:
   Bytes bytes() const { return bytes_; }
+  bool Has(Bytes size) const { return chunks_.contains(size); }
 
   void Add(Chunk chunk);
   void Add(ChunkSet other);

@@ -15,6 +15,7 @@ Share::Share(Card& card, Bytes size, Bytes sold, ChunkSet memory)
 
 void Share::End() {
   PublishDebts(0, 0);
+  HoldBack(0);
   if (size_ == 0 && sold_ == 0) return;
   CollectReturns();
   loans_.ProtectOpenLoans(Time(), 0);
@@ -34,11 +35,23 @@ void Share::PublishDebts(Bytes overdraft, Bytes owed) {
   card_.AddOwed(owed - std::exchange(owed_, owed));
 }
 
+void Share::NoteNeed(Need need, Time now) {
+  need_ = need;
+  needed_at_ = now;
+}
+
+void Share::EndNeed(Bytes bytes) {
+  if (bytes >= need_.bytes) need_ = {};
+}
+
+void Share::HoldBack(Bytes bytes) {
+  card_.carver().AddOpenLoans(bytes - std::exchange(held_back_, bytes));
+}
+
 void Share::Refill(Time now) {
   Carver& carver = card_.carver();
-  const Bytes due = MayHoldUntrackedMemory()
-                        ? std::min(Missing(), RoundDown(card_.SafeToRefill(), kPage))
-                        : Missing();
+  const Bytes due =
+      MayHoldUntrackedMemory() ? std::min(Due(), RoundDown(card_.SafeToRefill(), kPage)) : Due();
   const Bytes target = Idle() + due;
   if (carver.Fill(idle_, due, card_.headroom() / 2).ok()) return;
   const std::optional<FreeMemoryReading> reading = carver.meter().Read();
@@ -54,9 +67,11 @@ void Share::Balance(Time now) {
   loans_.Accept(/*within_size=*/free >= 0);
   const Bytes surplus = Idle() - RoundDown(std::max<Bytes>(free, 0), kPage);
   if (surplus > 0) card_.carver().Release(idle_, surplus);
-  if (Missing() > 0) Refill(now);
+  const bool loan_follows = need_.for_loan && need_.bytes <= size_ && now - needed_at_ < 200ms;
+  HoldBack(loan_follows ? std::min(Missing(), RoundUp(need_.bytes, kPage)) : 0);
+  if (Due() > 0) Refill(now);
   KeepIdle();
-  PublishDebts(Excess(), MayHoldUntrackedMemory() ? 0 : Missing());
+  PublishDebts(Excess(), MayHoldUntrackedMemory() ? 0 : Due());
   if (Missing() == 0) {
     missing_since_.reset();
   } else if (!missing_since_) {
@@ -86,10 +101,6 @@ bool Share::Recovering(Time now) const {
   return missing_since_ && (now - *missing_since_ < 1s || card_.carver().open_loans() > 0);
 }
 
-Bytes Share::Used() const {
-  return std::max<Bytes>(leased_ + loans_.Lent() + Slack() - loans_.Sum(&Account::unused), 0);
-}
-
 Lease Share::HandOut(Chunk chunk) {
   chunk.touched = true;
   if (chunk.exposed == nullptr) chunk.exposed = std::make_unique<std::atomic<bool>>();
@@ -112,9 +123,12 @@ Lease Share::HandOut(Chunk chunk) {
           }};
 }
 
-std::vector<Lease> Share::Take(Bytes amount) {
+std::vector<Lease> Share::Take(Bytes amount, int64_t spares) {
+  const int64_t count = std::min(spares + 1, std::min(kChunkSize, Free() - Slack()) / amount);
+  ChunkSet taken = count > 1 ? card_.carver().TakeEqual(idle_, amount, count) : ChunkSet();
+  if (taken.bytes() == 0) taken = card_.carver().TakeAtLeast(idle_, amount);
   std::vector<Lease> leases;
-  for (Chunk& chunk : card_.carver().TakeAtLeast(idle_, amount).Chunks()) {
+  for (Chunk& chunk : std::move(taken).Chunks()) {
     if (leases.size() < wire::kMaxEntries) {
       leases.push_back(HandOut(std::move(chunk)));
     } else {

@@ -17,6 +17,12 @@ class Share {
   // Kept free in a slice that has a context, for the kernels that it loads later.
   static constexpr Bytes kSlack = 64_MiB;
 
+  // Free memory that a request lacks, and that caches may give back.
+  struct Need {
+    Bytes bytes = 0;
+    bool for_loan = false;
+  };
+
   // Takes over a reservation of `size` on `card`, `sold` as in Card::Reserve, until End().
   Share(Card& card, Bytes size, Bytes sold, ChunkSet memory);
   Share(const Share&) = delete;
@@ -38,6 +44,14 @@ class Share {
   // while it has a process without the shim, it is refilled only as far as Card::SafeToRefill.
   void NoteUntrackedMemory() { has_untracked_memory_ = true; }
 
+  // Memory that comes back for a loan isn't carved for a moment, since the driver would have to
+  // clear it a second time.
+  void NoteNeed(Need need, Time now);
+  // Call it when a request for `bytes` has been granted, or refused for good.
+  void EndNeed(Bytes bytes);
+  // What the processes should give back at a recall.
+  Bytes Shortfall() const { return std::max<Bytes>(std::max(need_.bytes, Slack()) - Free(), 0); }
+
   void CollectReturns();
   // Takes in returned chunks, frees what accounts were charged, and carves what they gave up.
   void Balance(Time now);
@@ -55,7 +69,8 @@ class Share {
   // The part of that which its processes took without asking.
   Bytes Excess() const { return std::min(LiveOverdraft(), loans_.Sum(&Account::Excess)); }
   // What programs are told is in use.
-  Bytes Used() const;
+  Bytes Used() const { return std::max<Bytes>(UsedOrCached() - loans_.Sum(&Account::Unused), 0); }
+  Bytes UsedOrCached() const { return leased_ + loans_.Lent() + Slack(); }
   Bytes Idle() const { return idle_.bytes(); }
   Bytes Leased() const { return leased_; }
   // Free, but not in idle chunks.
@@ -65,8 +80,9 @@ class Share {
   // Whether missing memory may be expected back soon.
   bool Recovering(Time now) const;
 
-  // Hands out at least `amount`, which must be idle, in at most wire::kMaxEntries chunks.
-  std::vector<Lease> Take(Bytes amount);
+  // Hands out at least `amount`, which must be idle, in at most wire::kMaxEntries chunks. Up to
+  // `spares` more of exactly that size follow, if they are free and can be cut from the same chunk.
+  std::vector<Lease> Take(Bytes amount, int64_t spares = 0);
 
   // Takes over a chunk of an earlier agent's. It is idle once the lease is dropped.
   Lease Recover(Chunk chunk) { return HandOut(std::move(chunk)); }
@@ -91,6 +107,8 @@ class Share {
   bool MayHoldUntrackedMemory() const {
     return has_untracked_memory_ || loans_.Sum(&Account::shimless) > 0;
   }
+  void HoldBack(Bytes bytes);
+  Bytes Due() const { return Missing() - held_back_; }
   void Refill(Time now);
   void KeepIdle();
   Lease HandOut(Chunk chunk);
@@ -105,6 +123,9 @@ class Share {
   std::vector<std::shared_ptr<Inbox>> inboxes_ = {std::make_shared<Inbox>()};
   LoanBook loans_;
   bool has_untracked_memory_ = false;
+  Need need_;
+  Time needed_at_;
+  Bytes held_back_ = 0;  // Of what is missing. The carver takes it for an open loan.
   // As the card was last told.
   Bytes overdraft_ = 0;
   Bytes owed_ = 0;

@@ -12,13 +12,13 @@ Result HandleTake(const Request& request) {
   Share& share = request.share;
   const uint32_t flags = request.head.flags & ~wire::kUpTo;
   const Result room =
-      request.slice.reclaimer.MakeRoom(share, amount + share.Slack(), flags, request.pid);
+      request.slice.reclaimer.MakeRoom(share, {amount + share.Slack()}, flags, request.pid);
   if (room != Result::kOk) return room;
   if (share.Idle() < amount) {
     const bool wait = share.Recovering(request.now()) && (flags & wire::kLastTry) == 0;
     return wait ? Result::kRetry : Result::kOutOfMemory;
   }
-  request.reply.chunks = share.Take(amount);
+  request.reply.chunks = share.Take(amount, request.head.used);
   for (const Lease& chunk : request.reply.chunks)
     request.slice.processes.AddLease(request.pid, share, chunk);
   return Result::kOk;
@@ -38,7 +38,7 @@ Result HandleReturn(const Request& request) {
     if (const auto stranded = account.stranded.extract(entry.id))
       account.stranded_bytes -= stranded.mapped();
   }
-  request.process.recalled_at.reset();
+  request.process.recalled_at.reset();  // An answer may take several messages.
   request.share.Balance(request.now());
   return Result::kOk;
 }
@@ -81,8 +81,8 @@ Result HandleBorrow(const Request& request) {
 
   // Calls of unknown cost are what the slack is for.
   const Bytes size_before = share.size();
-  const Result room = request.slice.reclaimer.MakeRoom(share, amount + (up_to ? 0 : share.Slack()),
-                                                       flags, request.pid);
+  const Result room = request.slice.reclaimer.MakeRoom(
+      share, {amount + (up_to ? 0 : share.Slack()), /*for_loan=*/true}, flags, request.pid);
   if (room != Result::kOk) {
     if (room == Result::kRetry || !up_to || (flags & wire::kTrial) != 0) return room;
     const Bytes growable = budget.Growable();

@@ -12,6 +12,7 @@ struct Reply {
   wire::Message message;
   std::vector<Lease> chunks;  // Send the fds of these, as far as they fit.
   UniqueFd other_fd;
+  int usage_page = -1;        // An fd to send after that one. It lasts as long as the slice.
   bool frees_memory = false;  // The process counts on memory that was just given to the driver.
 };
 

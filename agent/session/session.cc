@@ -27,7 +27,7 @@ Result HandleQuery(SliceState& slice, const wire::Head& head, wire::Message& ans
   answer.head.used = std::min(share.Used(), share.size());
   if ((head.flags & wire::kProcesses) == 0) return Result::kOk;
   for (const auto& [pid, account] : share.loans().accounts()) {
-    const Bytes used = account.leased - account.unused + account.Charge() - account.loans.open;
+    const Bytes used = account.leased - account.Unused() + account.Charge() - account.loans.open;
     if (pid <= 0 || used <= 0 || answer.entries.size() == wire::kMaxEntries) continue;
     if (const absl::StatusOr<pid_t> local = slice.context.host.LocalPid(pid); local.ok())
       answer.entries.push_back({static_cast<uint64_t>(*local), std::min(used, kMaxBytes)});
@@ -146,6 +146,10 @@ Result Session::HandleHello(SliceState& slice, wire::Message& message, Reply& re
   process.orders = std::move(orders);
   for (const auto& share : slice.budget.shares()) reply.message.text += share->card().uuid() + ",";
   reply.message.head.flags = slice.arena ? uint32_t{wire::kArena} : 0;
+  if ((message.head.flags & wire::kUsagePage) != 0) {
+    reply.usage_page = slice.publisher.Join(process);
+    reply.message.head.used = static_cast<Bytes>(process.slot.value_or(0));
+  }
   slice.budget.Balance();
   return Result::kOk;
 }

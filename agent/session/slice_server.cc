@@ -113,6 +113,7 @@ bool SliceServer::Serve(Connection& connection) {
   over_rate_ |= reply.message.head.result == wire::Result::kBusy;
   std::vector<int> fds;
   if (reply.other_fd.valid()) fds.push_back(reply.other_fd.get());
+  if (reply.usage_page >= 0) fds.push_back(reply.usage_page);
   for (size_t i = 0; i < reply.chunks.size() && i < wire::kMaxFds; ++i) {
     fds.push_back(reply.chunks[i]->fd.get());
   }

@@ -1,5 +1,5 @@
 # One slice: its size, its processes, and holding them to that size.
 add_library(agent_slice STATIC
   budget.cc decisions.cc enforcer.cc group.cc process_table.cc reclaimer.cc recovery.cc slice.cc
-  watchdog.cc)
+  usage_publisher.cc watchdog.cc)
 target_link_libraries(agent_slice PUBLIC agent_memory agent_telemetry)

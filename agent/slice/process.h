@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 
 #include "agent/memory/share.h"
@@ -31,6 +32,11 @@ struct Process {
     return values;
   }
 
+  void NoteRecallAnswered() {
+    recalled_at.reset();
+    waker = {};
+  }
+
   bool Send(wire::Order order) const {
     return orders.valid() &&
            send(orders.get(), &order, sizeof(order), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
@@ -47,7 +53,10 @@ struct Process {
   UniqueFd gauges;
   UniqueFd orders;
   std::shared_ptr<Exports> exports;
+  std::optional<size_t> slot;       // In the slice's wire::UsagePage.
   std::optional<Time> recalled_at;  // Of the recall that it has yet to answer.
+  int64_t recalls_answered = 0;     // As its gauges last showed it.
+  std::jthread waker;               // See Host::RunThreadOfStopped.
   Kept kept;
   std::unordered_map<uint64_t, HeldChunk> leases;
 };

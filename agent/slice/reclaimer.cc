@@ -4,16 +4,35 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/slice/decisions.h"
+#include "base/layout.h"
 #include "common/size.h"
 
 namespace gpuslice {
+namespace {
 
-wire::Result Reclaimer::MakeRoom(Share& share, Bytes amount, uint32_t flags, pid_t asking) {
+// A process that hasn't answered a recall in this time can't, and isn't waited for.
+constexpr std::chrono::seconds kRecallPatience(1);
+// After this the agent looks whether it has been stopped.
+constexpr std::chrono::milliseconds kPromptAnswer(2);
+
+}  // namespace
+
+wire::Result Reclaimer::MakeRoom(Share& share, Share::Need need, uint32_t flags, pid_t asking) {
+  const wire::Result result = TryToMakeRoom(share, need, flags, asking);
+  if (result == wire::Result::kOk ||
+      (result != wire::Result::kRetry && (flags & wire::kTrial) == 0))
+    share.EndNeed(need.bytes);
+  return result;
+}
+
+wire::Result Reclaimer::TryToMakeRoom(Share& share, Share::Need need, uint32_t flags,
+                                      pid_t asking) {
   share.Balance(host_.Now());
-  if (amount <= share.Free()) return wire::Result::kOk;
+  if (need.bytes <= share.Free()) return wire::Result::kOk;
+  share.NoteNeed(need, host_.Now());
   processes_.ReapThoroughly(asking);
   processes_.Measure(share);
-  const Bytes shortfall = amount - share.Free();
+  const Bytes shortfall = need.bytes - share.Free();
   if (shortfall <= 0) return wire::Result::kOk;
   if ((flags & wire::kTrial) != 0) return wire::Result::kOutOfMemory;
 
@@ -34,6 +53,7 @@ absl::Status Reclaimer::MakeRoomToShrink(Bytes each, bool last_try) {
     if (needed <= each) continue;
     const Bytes live = needed - ComingBack(*share);
     if (live <= each && !last_try) {
+      share->NoteNeed({.bytes = share->size() - each + share->Slack()}, host_.Now());
       Recall(*share);
       return absl::UnavailableError("waiting for cached memory");
     }
@@ -56,17 +76,20 @@ void Reclaimer::ReadGauges() {
           std::clamp<Bytes>(gauges->gpus[i].unused, 0, account.leased + account.stranded_bytes);
       account.cached = std::clamp<Bytes>(gauges->gpus[i].cached, 0, account.unused);
       account.trimmable = std::clamp<Bytes>(gauges->loans[i].trimmable, 0, lent);
+      account.cached_loans = std::clamp<Bytes>(gauges->freed[i].cached, 0, lent);
+      account.unused_loans = account.cached_loans + std::clamp<Bytes>(gauges->freed[i].pooled, 0,
+                                                                      lent - account.cached_loans);
       const Bytes exported = std::clamp<Bytes>(gauges->loans[i].exported, 0, lent + account.leased);
       if (std::exchange(account.exported, exported) != exported) account.closed = 0;
       returnable += account.Returnable();
     }
-    if (returnable == 0) process.recalled_at.reset();
+    const bool answered =
+        std::exchange(process.recalls_answered, gauges->recalls) != gauges->recalls;
+    if (answered || returnable == 0) process.NoteRecallAnswered();
   }
 }
 
 Bytes Reclaimer::ComingBack(Share& share) {
-  // A process that hasn't answered a recall in this time is stopped, and isn't waited for.
-  constexpr std::chrono::seconds kRecallPatience(1);
   ReadGauges();
   const Time now = host_.Now();
   Bytes bytes = share.loans().Protected();
@@ -87,6 +110,8 @@ Bytes Reclaimer::ComingBack(Share& share) {
 }
 
 void Reclaimer::Recall(Share& share) {
+  publisher_.Publish();
+  const Time now = host_.Now();
   for (auto& [pid, process] : processes_) {
     const bool returnable = share.loans()[pid].Returnable() > 0;
     if (share.LiveOverdraft() > 0) {
@@ -94,7 +119,10 @@ void Reclaimer::Recall(Share& share) {
     } else if (returnable) {
       process.Send(wire::Order::kRecall);
     }
-    if (returnable && !process.recalled_at) process.recalled_at = host_.Now();
+    if (!returnable) continue;
+    if (!process.recalled_at) process.recalled_at = now;
+    if (now - *process.recalled_at >= kPromptAnswer && !process.waker.joinable())
+      process.waker = host_.RunThreadOfStopped(process.id, layout::kShimThread, kRecallPatience);
   }
 }
 

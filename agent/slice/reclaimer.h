@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "agent/slice/process_table.h"
+#include "agent/slice/usage_publisher.h"
 
 namespace gpuslice {
 
@@ -9,11 +9,11 @@ namespace gpuslice {
 // growth. It never waits, but says when to try again. Not thread-safe.
 class Reclaimer {
  public:
-  Reclaimer(const Host& host, Budget& budget, ProcessTable& processes)
-      : host_(host), budget_(budget), processes_(processes) {}
+  Reclaimer(const Host& host, Budget& budget, ProcessTable& processes, UsagePublisher& publisher)
+      : host_(host), budget_(budget), processes_(processes), publisher_(publisher) {}
 
-  // Returns kOk once `amount` is free in `share`. `flags` are those of the request.
-  wire::Result MakeRoom(Share& share, Bytes amount, uint32_t flags, pid_t asking);
+  // Returns kOk once what is needed is free in `share`. `flags` are those of the request.
+  wire::Result MakeRoom(Share& share, Share::Need need, uint32_t flags, pid_t asking);
 
   // Returns OK if the slice can shrink to `each` on every GPU. Unavailable means that cached memory
   // has been recalled, so it may shortly; with `last_try` that is a refusal like any other.
@@ -25,12 +25,14 @@ class Reclaimer {
   void Recall(Share& share);
 
  private:
+  wire::Result TryToMakeRoom(Share& share, Share::Need need, uint32_t flags, pid_t asking);
   // Returns the most that could become free in a moment with no program freeing anything.
   Bytes ComingBack(Share& share);
 
   const Host& host_;
   Budget& budget_;
   ProcessTable& processes_;
+  UsagePublisher& publisher_;
 };
 
 }  // namespace gpuslice

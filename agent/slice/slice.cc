@@ -98,6 +98,7 @@ void Slice::End() {
   state_.processes.RemoveAll();
   context_.group->ForgetSlice(context_.recorder.get());
   for (const auto& share : state_.budget.shares()) share->End();
+  state_.publisher.Publish();
 }
 
 void Slice::AddReplacedMemory(ReplacedByCard& memory) {
@@ -125,6 +126,7 @@ void Slice::TakeOver(std::span<Slice* const> replaced) {
 }
 
 void Slice::SaveUsage() {
+  state_.publisher.Publish();
   const Budget& budget = state_.budget;
   SliceUsage usage{.size = budget.size(),
                    .refusals = state_.out_of_memory_answers,

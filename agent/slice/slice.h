@@ -37,6 +37,7 @@ class Slice {
     const Lock lock(mutex_);
     const auto before = Milestones();
     use(state_);
+    state_.publisher.Publish();
     if (Milestones() != before) SaveUsage();
   }
 

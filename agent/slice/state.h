@@ -22,7 +22,8 @@ struct SliceState {
         arena(config.arena),
         budget(context, config.size, std::move(shares), std::move(config.save)),
         processes(context, budget),
-        reclaimer(context.host, budget, processes),
+        publisher(budget, processes),
+        reclaimer(context.host, budget, processes, publisher),
         enforcer(context, budget, processes, reclaimer, config.kill_over_limit),
         limits(context) {}
 
@@ -30,6 +31,7 @@ struct SliceState {
   const bool arena;
   Budget budget;
   ProcessTable processes;
+  UsagePublisher publisher;
   Reclaimer reclaimer;
   Enforcer enforcer;
   RequestLimits limits;

@@ -266,4 +266,13 @@ void MemGetAccess(unsigned long long* flags, const CUmemLocation* location, CUde
   }
 }
 
+// There are no multicast objects to bind to.
+void MulticastBindMem(Handle, size_t, Handle, size_t, size_t, unsigned long long) {
+  throw Error{CUDA_ERROR_NOT_SUPPORTED};
+}
+
+void MulticastBindAddr(Handle, size_t, CUdeviceptr, size_t, unsigned long long) {
+  throw Error{CUDA_ERROR_NOT_SUPPORTED};
+}
+
 }  // namespace gpuslice::sim::cuda

@@ -43,13 +43,14 @@ def test_a_broken_limiter_fails_alone(tmp_path):
     files = [tmp_path / "bench/worker", tmp_path / "bench/protos.desc"]
     subprocess.run(["make", "-C", ROOT, f"BUILD={tmp_path}", "NVCC_FLAGS=", *files], check=True)
 
-    flags = "--simulate --scale 0.1 --rows card loans patterns start kernels --limiter broken false"
+    rows = "card loans patterns recall start kernels"
+    flags = f"--simulate --scale 0.1 --rows {rows} --limiter broken false"
     command = [sys.executable, ROOT / "bench/gpu.py", "--build", tmp_path, *flags.split()]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 1, done.stderr
     *measured, kernels = json.loads((tmp_path / "bench/gpu.json").read_text())["rows"]
     assert kernels["cells"]["bare"]["note"] == "skipped: the simulator runs no kernels"
-    assert len(measured) == 28, done.stdout
+    assert len(measured) == 41, done.stdout
     for row in measured:
         assert f"| {row['title']} |" in done.stdout
         for name, cell in row["cells"].items():

@@ -1,9 +1,12 @@
 // The processes of a slice share one budget, however they start, stop and end.
 
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
+#include <future>
 #include <list>
 #include <set>
 #include <thread>
@@ -122,24 +125,76 @@ TEST_F(Processes, TheRestOfAChunkThatCouldNotBeCutComesBackWithItsLastBlock) {
   sibling.End();
 }
 
-TEST_F(Processes, AStoppedOneBlocksNobody) {
+// For each index into Ways() that it is sent, until -1: takes and frees 1 GiB in that way.
+void FillCaches(Driver& p, Channel& test) {
+  StartContext(p);
+  test.Signal();
+  for (auto way = test.Receive<int>(); way >= 0; way = test.Receive<int>()) {
+    Ways()[way].take(1_GiB).release();
+    test.Signal();
+  }
+}
+
+bool AllThreadsAreStopped(pid_t pid) {
+  const std::filesystem::directory_iterator threads("/proc/" + std::to_string(pid) + "/task");
+  return std::all_of(begin(threads), end(threads), [](const std::filesystem::path& thread) {
+    std::string stat;
+    std::getline(std::ifstream(thread / "stat"), stat);
+    return stat.find(") T ") != std::string::npos;
+  });
+}
+
+TEST_F(Processes, AStoppedOneGivesBackItsCachesAndStaysStopped) {
+  Peer sibling(d, FillCaches);
+  sibling.Wait();
+  for (const int way : {0, 2, 3}) {
+    SCOPED_TRACE(Ways()[way].name);
+    sibling.Send(way);
+    sibling.Wait();
+    int status = 0;
+    ASSERT_EQ(kill(sibling.pid(), SIGSTOP), 0);
+    ASSERT_EQ(waitpid(sibling.pid(), &status, WUNTRACED), sibling.pid());
+
+    EXPECT_TRUE(FreeMemoryIsReal());
+    EXPECT_TRUE(Eventually([&] { return AllThreadsAreStopped(sibling.pid()); }));
+    EXPECT_EQ(waitpid(sibling.pid(), &status, WNOHANG | WCONTINUED | WUNTRACED), 0);
+    ASSERT_EQ(kill(sibling.pid(), SIGCONT), 0);
+  }
+  sibling.Send(-1);
+}
+
+TEST_F(Processes, OneThatADebuggerHoldsBlocksNobody) {
   Sibling sibling;
   const Bytes free = RoundDown(Free() - Tolerance(), kPage);
   EXPECT_OK(sibling.Try(1_GiB));
-  int status = 0;
-  ASSERT_EQ(kill(sibling.pid(), SIGSTOP), 0);
-  ASSERT_EQ(waitpid(sibling.pid(), &status, WUNTRACED), sibling.pid());
-
-  EXPECT_OK(d.cuMemFree(Allocate(free - 1_GiB)));
-  // It can't give back what it has cached, so that is refused rather than waited for.
-  const Holding all = Ways()[0].take(free);
-  EXPECT_EQ(all.result, UsesArena() ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
-  if (all.result == CUDA_SUCCESS) all.release();
-
-  ASSERT_EQ(kill(sibling.pid(), SIGCONT), 0);
+  std::promise<int> attached;
+  std::promise<void> done;
+  std::jthread debugger([&] {
+    int error = 0;
+    for (const auto& task :
+         std::filesystem::directory_iterator("/proc/" + std::to_string(sibling.pid()) + "/task")) {
+      const pid_t thread = std::stoi(task.path().filename());
+      if (ptrace(PTRACE_SEIZE, thread, nullptr, nullptr) != 0 ||
+          ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr) != 0 ||
+          waitpid(thread, nullptr, __WALL) < 0) {
+        error = errno;
+      }
+    }
+    attached.set_value(error);
+    done.get_future().wait();
+  });
+  const int error = attached.get_future().get();
+  if (error == 0) {
+    EXPECT_OK(d.cuMemFree(Allocate(free - 1_GiB)));
+    // It can't give back what it has cached, so that is refused rather than waited for.
+    EXPECT_EQ(Ways()[0].take(free).result, CUDA_ERROR_OUT_OF_MEMORY);
+  }
+  done.set_value();
+  debugger.join();
   EXPECT_OK(sibling.Try(kPage));
   EXPECT_TRUE(Eventually([] { return static_cast<bool>(FreeMemoryIsReal()); }));
   sibling.End();
+  SKIP_UNLESS(error == 0, "this process may not trace its child");
 }
 
 TEST_F(Processes, OneKilledInTheMiddleOfAllocatingLeavesNothing) {

@@ -14,10 +14,16 @@ class Charge {
   Charge(Connection& connection, size_t gpu, const wire::Loans& loans)
       : connection_(connection), gpu_(gpu), size_(loans.lent + loans.unlisted), lent_(loans.lent) {}
   Charge(const Charge&) = delete;
-  ~Charge() { connection_.Settle(gpu_, {.lent = -lent_, .unlisted = lent_ - size_}); }
+  ~Charge() {
+    if (size_ > 0) connection_.Settle(gpu_, {.lent = -lent_, .unlisted = lent_ - size_});
+  }
 
   size_t gpu() const { return gpu_; }
   Bytes size() const { return size_; }
+  wire::Loans loans() const { return {.lent = lent_, .unlisted = size_ - lent_}; }
+
+  // Leaves the repayment to the caller, which must be the only owner.
+  void HandOver() { size_ = 0; }
 
   // Notes that only fds keep the memory now, so that NVML charges it to nobody.
   void Unlist() {
@@ -28,7 +34,7 @@ class Charge {
  private:
   Connection& connection_;
   const size_t gpu_;
-  const Bytes size_;
+  Bytes size_;
   std::atomic<Bytes> lent_;
 };
 

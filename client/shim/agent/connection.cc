@@ -1,7 +1,6 @@
 #include "client/shim/agent/connection.h"
 
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 
@@ -48,26 +47,14 @@ uint64_t RandomToken() {
 std::unique_ptr<Connection> Connection::Open(std::string directory, bool& for_good) {
   for_good = false;
   std::unique_ptr<Connection> self(new Connection(std::move(directory)));
-  self->gauges_fd_ =
-      PrivateFd::Open([] { return UniqueFd(memfd_create("gpuslice-gauges", MFD_CLOEXEC)); });
-  void* gauges = MAP_FAILED;
-  if (self->gauges_fd_.valid() && ftruncate(self->gauges_fd_.get(), sizeof(wire::Gauges)) == 0) {
-    gauges = mmap(nullptr, sizeof(wire::Gauges), PROT_READ | PROT_WRITE, MAP_SHARED,
-                  self->gauges_fd_.get(), 0);
-  }
-  if (gauges == MAP_FAILED) {
+  if (!self->meter_.MakeGauges()) {
     Warn(std::string("cannot make a page to share with the agent: ") + strerror(errno));
     return nullptr;
   }
-  self->gauges_ = static_cast<wire::Gauges*>(gauges);
   Lock lock(self->mutex_);
   if (self->AwaitAgent()) return self;
   for_good = self->ended_;
   return nullptr;
-}
-
-Connection::~Connection() {
-  if (gauges_ != nullptr) munmap(gauges_, sizeof(wire::Gauges));
 }
 
 bool Connection::AwaitAgent() {
@@ -91,8 +78,8 @@ bool Connection::Connect() {
     return socket;
   });
   if (out_of_fds_) return false;
-  Message hello{.head = {.op = Op::kHello, .token = token_}};
-  const int gauges = gauges_fd_.get();
+  Message hello{.head = {.op = Op::kHello, .flags = wire::kUsagePage, .token = token_}};
+  const int gauges = meter_.gauges_fd();
   std::optional<Answer> answer = Exchange(hello, {&gauges, 1});
   const Result result = answer ? answer->head.result : Result::kRetry;
   if (!answer || result != Result::kOk || answer->fds.empty()) {
@@ -101,6 +88,7 @@ bool Connection::Connect() {
     return false;
   }
   orders_ = std::make_shared<PrivateFd>(std::move(answer->fds[0]));
+  if (answer->fds.size() > 1) meter_.Attach(answer->fds[1].get(), answer->head.used);
   if (!gpu_uuids_.empty()) return Declare();
   gpu_uuids_ = SplitUuids(answer->text);
   gpu_uuids_.resize(std::min(gpu_uuids_.size(), wire::kMaxGpus));
@@ -152,6 +140,7 @@ bool Connection::Declare() {
 
 void Connection::Disconnect() {
   ++epoch_;
+  meter_.Detach();
   socket_ = {};
   orders_.reset();
 }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "client/shim/agent/usage_meter.h"
 #include "client/shim/support/private_fd.h"
 #include "protocol/wire.h"
 
@@ -19,10 +20,6 @@ namespace gpuslice::shim {
 
 // Returns a number that is neither 0 nor guessable.
 uint64_t RandomToken();
-
-inline void SetGauge(int64_t& gauge, int64_t value) {
-  std::atomic_ref(gauge).store(value, std::memory_order_release);
-}
 
 struct Answer {
   wire::Head head;
@@ -41,8 +38,6 @@ class Connection {
   // Waits for the agent. Returns null, having said why, if it can't connect; `for_good` is then
   // whether a later try would fail too.
   static std::unique_ptr<Connection> Open(std::string directory, bool& for_good);
-
-  ~Connection();
 
   const std::vector<std::string>& gpu_uuids() const { return gpu_uuids_; }
   bool arena() const { return arena_; }
@@ -67,8 +62,7 @@ class Connection {
   // See wire::Op::kWatch. `fd` must stay open; -1 is none.
   void Watch(int fd);
 
-  // Write to them with SetGauge.
-  wire::Gauges& gauges() { return *gauges_; }
+  UsageMeter& meter() { return meter_; }
 
   // Returns the orders that arrive within `timeout`. It also connects again after a restart, so
   // that an idle process is known to the new agent.
@@ -104,9 +98,8 @@ class Connection {
   // Set by the first connection.
   std::vector<std::string> gpu_uuids_;
   bool arena_ = false;
-  PrivateFd gauges_fd_;
-  wire::Gauges* gauges_ = nullptr;
 
+  UsageMeter meter_;
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> may_be_over_[wire::kMaxGpus] = {};
 

@@ -5,6 +5,13 @@
 #include "client/shim/support/slice_dir.h"
 
 namespace gpuslice::shim {
+namespace {
+
+CUresult ResultOfMapping(CUresult result) {
+  return result == CUDA_ERROR_OUT_OF_MEMORY ? kNoRoomToMap : result;
+}
+
+}  // namespace
 
 CUresult ResultOf(const std::optional<Answer>& answer) {
   if (!answer) return CUDA_ERROR_DEVICE_UNAVAILABLE;
@@ -61,34 +68,55 @@ CUresult Grant::ImportNext(const Driver& driver, MemHandle& memory) {
   return memory.Import(driver, fd.get());
 }
 
-CUresult Grant::Map(const Driver& driver, CUdeviceptr address, std::span<const CUdevice> devices,
-                    CUmemAccess_flags access, std::vector<Piece>& pieces) {
-  std::vector<Piece> mapped;
-  CUdeviceptr next = address;
-  CUresult result = CUDA_SUCCESS;
-  while (result == CUDA_SUCCESS && mapped.size() < chunks_.size()) {
-    if (fds_.empty()) {
-      if (const CUresult fetched = FetchFds(mapped.size()); fetched != CUDA_SUCCESS) return fetched;
-    }
-    Piece piece{.chunk = chunks_[mapped.size()]};
-    MemHandle memory;
-    result = ImportNext(driver, memory);
-    if (result == CUDA_SUCCESS) result = piece.mapping.Map(driver, next, piece.chunk.bytes, memory);
-    next += piece.chunk.bytes;
-    mapped.push_back(std::move(piece));
+CUresult Grant::Import(const Driver& driver, std::vector<Piece>& pieces) {
+  std::vector<Piece> imported;
+  while (imported.size() < chunks_.size()) {
+    CUresult result = fds_.empty() ? FetchFds(imported.size()) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS) return result;
+    Piece piece{.chunk = chunks_[imported.size()]};
+    result = ImportNext(driver, piece.memory);
+    if (result != CUDA_SUCCESS) return ResultOfMapping(result);
+    imported.push_back(std::move(piece));
   }
-  fds_.clear();
-  if (result == CUDA_SUCCESS) result = SetAccess(driver, address, size(), devices, access);
-  if (result != CUDA_SUCCESS) return result == CUDA_ERROR_OUT_OF_MEMORY ? kNoRoomToMap : result;
-  pieces = std::move(mapped);
+  pieces = std::move(imported);
   chunks_.clear();
   return CUDA_SUCCESS;
 }
 
-void ReturnPieces(Connection& connection, size_t gpu, std::vector<Grant::Piece> pieces) {
+CUresult Grant::Map(const Driver& driver, CUdeviceptr address, std::span<const CUdevice> devices,
+                    CUmemAccess_flags access, std::vector<Piece>& pieces) {
+  CUresult result = Import(driver, pieces);
+  if (result == CUDA_SUCCESS) result = MapPieces(driver, address, pieces, devices, access);
+  if (result != CUDA_SUCCESS) ReturnPieces(connection_, gpu_, std::exchange(pieces, {}));
+  return result;
+}
+
+Bytes SizeOf(std::span<const Piece> pieces) {
+  Bytes size = 0;
+  for (const Piece& piece : pieces) size += piece.chunk.bytes;
+  return size;
+}
+
+CUresult MapPieces(const Driver& driver, CUdeviceptr address, std::span<Piece> pieces,
+                   std::span<const CUdevice> devices, CUmemAccess_flags access) {
+  CUresult result = CUDA_SUCCESS;
+  Bytes size = 0;
+  for (Piece& piece : pieces) {
+    if (result == CUDA_SUCCESS)
+      result = piece.mapping.Map(driver, address + size, piece.chunk.bytes, piece.memory);
+    size += piece.chunk.bytes;
+  }
+  if (result == CUDA_SUCCESS && size > 0)
+    result = SetAccess(driver, address, size, devices, access);
+  if (result == CUDA_SUCCESS) return result;
+  for (Piece& piece : pieces) piece.mapping.Reset();
+  return ResultOfMapping(result);
+}
+
+void ReturnPieces(Connection& connection, size_t gpu, std::vector<Piece> pieces) {
   std::vector<wire::Entry> chunks;
   chunks.reserve(pieces.size());
-  for (const Grant::Piece& piece : pieces) chunks.push_back(piece.chunk);
+  for (const Piece& piece : pieces) chunks.push_back(piece.chunk);
   pieces.clear();
   connection.Return(gpu, chunks);
 }

@@ -6,10 +6,16 @@
 namespace gpuslice::shim {
 
 CUresult Lender::RequestWithRetries(size_t gpu, const std::function<CUresult(uint32_t)>& attempt) {
+  auto lacks_room = [](CUresult result) {
+    return result == kTryAgain || result == CUDA_ERROR_OUT_OF_MEMORY;
+  };
   CUresult result = attempt(wire::kTrial);
-  if (result != kTryAgain && result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  if (!lacks_room(result)) return result;
+  release_caches_(gpu, Extent::kShortfall);
+  result = attempt(wire::kTrial);
+  if (!lacks_room(result)) return result;
   for (RequestBackoff backoff;; std::this_thread::sleep_for(backoff.NextPause())) {
-    release_caches_(gpu);
+    release_caches_(gpu, Extent::kAll);
     result = attempt(backoff.last_try() ? uint32_t{wire::kLastTry} : 0);
     if (result != kTryAgain) return result;
     if (backoff.last_try()) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -27,18 +33,28 @@ CUresult Lender::MapWithRetries(size_t gpu, const std::function<CUresult(uint32_
   return result == kNoRoomToMap ? CUDA_ERROR_OUT_OF_MEMORY : result;
 }
 
+CUresult Lender::AskForLoan(size_t gpu, Bytes size, uint32_t flags, Bytes& loan) {
+  const std::optional<Answer> answer =
+      connection_.Ask({.head = {.op = wire::Op::kBorrow,
+                                .gpu = static_cast<uint8_t>(gpu),
+                                .flags = flags,
+                                .bytes = std::min(size, kMaxBytes)}});
+  loan = answer ? answer->head.bytes : 0;
+  return ResultOf(answer);
+}
+
 CUresult Lender::Borrow(size_t gpu, Bytes size, uint32_t flags, Bytes& loan) {
   loan = 0;
   if (size == 0) return CUDA_SUCCESS;
   return RequestWithRetries(gpu, [&](uint32_t attempt_flags) {
-    const std::optional<Answer> answer =
-        connection_.Ask({.head = {.op = wire::Op::kBorrow,
-                                  .gpu = static_cast<uint8_t>(gpu),
-                                  .flags = flags | attempt_flags,
-                                  .bytes = std::min(size, kMaxBytes)}});
-    if (answer) loan = answer->head.bytes;
-    return ResultOf(answer);
+    return AskForLoan(gpu, size, flags | attempt_flags, loan);
   });
+}
+
+Bytes Lender::BorrowIfIdle(size_t gpu, Bytes size) {
+  Bytes loan = 0;
+  AskForLoan(gpu, size, wire::kTrial, loan);
+  return loan;
 }
 
 CUresult Lender::TryUnderLoans(size_t gpu, LoanRetries retries, uint32_t flags,
@@ -82,7 +98,7 @@ CUresult Lender::Announce(size_t gpu, const Undo& undo, int contexts, bool had_l
 
 bool Lender::StaysOverLimit(size_t gpu) {
   if (!connection_.MayBeOverLimit(gpu)) return false;
-  release_caches_(gpu);
+  release_caches_(gpu, Extent::kAll);
   return (connection_.Settle(gpu, {}) & wire::kOverLimit) != 0;
 }
 

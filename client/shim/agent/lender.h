@@ -14,8 +14,11 @@ class Lender {
   using Call = std::function<CUresult()>;
   using Undo = std::function<void()>;
 
-  // `release_caches` gives back what this process holds on a GPU and isn't using.
-  Lender(Connection& connection, std::function<void(size_t gpu)> release_caches)
+  enum class Extent { kShortfall, kAll };
+  // Gives back what this process holds on a GPU and isn't using.
+  using ReleaseCaches = std::function<void(size_t gpu, Extent extent)>;
+
+  Lender(Connection& connection, ReleaseCaches release_caches)
       : connection_(connection), release_caches_(std::move(release_caches)) {}
 
   // Repeats `attempt`, which passes its argument to the agent as flags, until it succeeds or the
@@ -27,6 +30,10 @@ class Lender {
 
   // Opens a loan of exactly `size`, which a Settle must close.
   CUresult Borrow(size_t gpu, Bytes size, Bytes& loan) { return Borrow(gpu, size, 0, loan); }
+
+  // The same for memory that nobody needs yet: one try, which takes from no cache. Returns the
+  // loan.
+  Bytes BorrowIfIdle(size_t gpu, Bytes size);
 
   struct Outcome {
     CUresult result;
@@ -57,10 +64,11 @@ class Lender {
   void Remeasure(size_t gpu) { connection_.Settle(gpu, {}); }
 
  private:
+  CUresult AskForLoan(size_t gpu, Bytes size, uint32_t flags, Bytes& loan);
   CUresult Borrow(size_t gpu, Bytes size, uint32_t flags, Bytes& loan);
 
   Connection& connection_;
-  const std::function<void(size_t)> release_caches_;
+  const ReleaseCaches release_caches_;
 };
 
 }  // namespace gpuslice::shim

@@ -5,24 +5,18 @@
 namespace gpuslice::shim {
 namespace {
 
+using Reuse = LentPointer::Reuse;
+
 constexpr Bytes kPitchAlignment = 512;
 // The GPU's page tables for pinned host memory take this fraction of its size, and NVML omits them.
 constexpr Bytes kPageTableRatio = 512;
 constexpr Bytes kSmallestPinned = 16_MiB;  // Less isn't worth two messages.
 
-// Returns the arena for this thread's context, and that context. A context that the hooks didn't
-// make, such as a green one, has none: the shim wouldn't see it end.
-Arena* CurrentArena(Runtime& rt, CUcontext& context, size_t& gpu) {
-  if (rt.driver.cuCtxGetCurrent(&context) != CUDA_SUCCESS) return nullptr;
-  const std::optional<size_t> found = rt.GpuOf(context);
-  if (!found) return nullptr;
-  gpu = *found;
-  return rt.gpus[gpu].arena.get();
-}
-
-// Runs `allocate`, which sets `*address`, as a loan. `flags` are those of Lender::Lend.
-CUresult AllocateLent(Runtime& rt, const CUdeviceptr* address, const wire::Loans& charge,
-                      const Lender::Call& allocate, uint32_t flags = 0) {
+// Runs `allocate`, which sets `*address` to `size` bytes, as a loan. `flags` are those of
+// Lender::Lend.
+CUresult AllocateLent(Runtime& rt, const CUdeviceptr* address, Bytes size,
+                      const wire::Loans& charge, const Lender::Call& allocate,
+                      Reuse reuse = Reuse::kNothing, uint32_t flags = 0) {
   CUcontext context = nullptr;
   CUdevice device = 0;
   CUresult result = rt.driver.cuCtxGetCurrent(&context);
@@ -30,9 +24,76 @@ CUresult AllocateLent(Runtime& rt, const CUdeviceptr* address, const wire::Loans
   if (result != CUDA_SUCCESS) return result;
   const std::optional<size_t> gpu = rt.GpuOf(device);
   if (!gpu) return CUDA_ERROR_INVALID_CONTEXT;
-  result = rt.lender.Lend(*gpu, charge, allocate, flags);
+  if (reuse == Reuse::kCredit && rt.loan_cache.TakeCredit(*gpu, charge)) {
+    result = allocate();
+    if (result != CUDA_SUCCESS) rt.connection->Settle(*gpu, {.unlisted = -charge.unlisted});
+  } else {
+    result = rt.lender.Lend(*gpu, charge, allocate, flags);
+  }
   if (result == CUDA_SUCCESS)
-    rt.lent.Set(*address, {context, std::make_shared<Charge>(*rt.connection, *gpu, charge)});
+    rt.lent.Add(
+        {*address, size, context, std::make_shared<Charge>(*rt.connection, *gpu, charge), reuse});
+  return result;
+}
+
+// The driver packs small allocations into pages, and only a new page costs anything. The headroom
+// serves that for the moment until it is paid for.
+CUresult AllocateSmall(Runtime& rt, CUdeviceptr* address, Bytes size, CUcontext context, size_t gpu,
+                       const Lender::Call& allocate) {
+  constexpr wire::Loans kOnePage{.lent = kPage};
+  std::shared_ptr<Charge> charge;
+  CUresult result = allocate();
+  if (result == CUDA_SUCCESS) charge = rt.lent.ChargeOfPage(*address);
+  if (result == CUDA_SUCCESS && charge == nullptr && !rt.loan_cache.TakeCredit(gpu, kOnePage)) {
+    if (const Bytes loan = rt.lender.BorrowIfIdle(gpu, kPage); loan > 0) {
+      rt.connection->Settle(gpu, {.lent = kPage, .open = -loan});
+    } else {
+      rt.driver.cuMemFree_v2(std::exchange(*address, 0));
+      result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+  }
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = rt.lender.Lend(gpu, kOnePage, allocate);
+  if (result != CUDA_SUCCESS) return result;
+  if (charge == nullptr) charge = std::make_shared<Charge>(*rt.connection, gpu, kOnePage);
+  rt.lent.Add(
+      {*address, size, context, std::move(charge), Reuse::kCredit, 0, /*shares_page=*/true});
+  return result;
+}
+
+// Has the driver allocate all that it would use up anyway, so that the memory fits more requests.
+CUresult AllocateReusable(Runtime& rt, CUdeviceptr* address, Bytes size, CUcontext context,
+                          size_t gpu) {
+  const Bytes rounded = RoundUp(size, kPage);
+  const CUresult result = rt.loan_cache.Get(
+      {gpu, rounded, context},
+      [&](CUdeviceptr& made) { return rt.driver.cuMemAlloc_v2(&made, rounded); }, *address);
+  if (result != CUDA_SUCCESS) return result;
+  rt.lent.Add({*address, size, context,
+               std::make_shared<Charge>(*rt.connection, gpu, wire::Loans{.lent = rounded}),
+               Reuse::kMemory, NewBufferId()});
+  return result;
+}
+
+// Frees `pointer`, which has been taken from `rt.lent`, by running `free`. Puts it back on failure.
+CUresult FreeTaken(Runtime& rt, LentPointer pointer, const Lender::Call& free, bool may_cache) {
+  Charge& charge = *pointer.charge;
+  // The driver may also wait for the peers that can read it.
+  const bool cache =
+      may_cache && pointer.reuse == Reuse::kMemory && !rt.peers.HasReaderOf(pointer.context);
+  const CUresult result = cache ? rt.WaitBeforeFree(pointer.context) : free();
+  if (result != CUDA_SUCCESS) {
+    rt.lent.Add(pointer);
+  } else if (cache) {
+    rt.loan_cache.Put({charge.gpu(), charge.size(), pointer.context}, pointer.address);
+    charge.HandOver();
+  } else if (pointer.shares_page && rt.lent.ChargeOfPage(pointer.address) != nullptr) {
+    // The others in its page keep the charge.
+  } else if (pointer.reuse == Reuse::kCredit && pointer.charge.use_count() == 1 &&
+             rt.loan_cache.PutCredit(charge.gpu(), charge.loans())) {
+    charge.HandOver();
+  } else {
+    rt.exports.Release(std::move(pointer.charge));
+  }
   return result;
 }
 
@@ -54,18 +115,24 @@ void MakeResident(const Runtime& rt, CUdeviceptr address, size_t size) {
 template <typename Call>
 CUresult Allocate(Runtime& rt, CUdeviceptr* address, Bytes size, Call allocate) {
   CUcontext context = nullptr;
-  size_t gpu = 0;
   *address = 0;  // As the driver leaves it on failure.
-  Arena* arena = CurrentArena(rt, context, gpu);
+  rt.driver.cuCtxGetCurrent(&context);
+  // The shim wouldn't see the end of a context that the hooks didn't make, such as a green one.
+  const std::optional<size_t> gpu = rt.tool == Tool::kNone ? rt.GpuOf(context) : std::nullopt;
   // The driver's rounding shows in NVML, and is charged from there.
-  if (arena == nullptr) return AllocateLent(rt, address, {.lent = size}, allocate);
+  if (!gpu) return AllocateLent(rt, address, size, {.lent = size}, allocate);
   if (const CUresult allowed = rt.CheckCaptures(); allowed != CUDA_SUCCESS) return allowed;
+  Arena* arena = rt.gpus[*gpu].arena.get();
+  if (arena == nullptr) {
+    return size > kLargestSmall ? AllocateReusable(rt, address, size, context, *gpu)
+                                : AllocateSmall(rt, address, size, context, *gpu, allocate);
+  }
   if (const CUdeviceptr cached = arena->AllocateCached(size, context)) {
     *address = cached;
     return CUDA_SUCCESS;
   }
   return rt.lender.MapWithRetries(
-      gpu, [&](uint32_t flags) { return arena->Allocate(size, context, flags, *address); });
+      *gpu, [&](uint32_t flags) { return arena->Allocate(size, context, flags, *address); });
 }
 
 }  // namespace
@@ -93,11 +160,13 @@ CUresult MemAllocManaged(Runtime& rt, decltype(&cuMemAllocManaged) real, CUdevic
                          size_t size, unsigned flags) {
   auto allocate = [&] { return real(address, size, flags); };
   if (address == nullptr || size == 0) return allocate();
-  return AllocateLent(rt, address, {.unlisted = RoundUp(Clamped(size), 4_KiB)}, [&] {
+  auto allocate_resident = [&] {
     const CUresult result = allocate();
     if (result == CUDA_SUCCESS) MakeResident(rt, *address, size);
     return result;
-  });
+  };
+  return AllocateLent(rt, address, Clamped(size), {.unlisted = RoundUp(Clamped(size), 4_KiB)},
+                      allocate_resident, Reuse::kCredit);
 }
 
 CUresult Pin(Runtime& rt, void* const* pointer, size_t size, const Lender::Call& pin) {
@@ -108,27 +177,24 @@ CUresult Pin(Runtime& rt, void* const* pointer, size_t size, const Lender::Call&
     address = reinterpret_cast<CUdeviceptr>(*pointer);
     return result;
   };
-  return AllocateLent(rt, &address, {.unlisted = Clamped(size) / kPageTableRatio}, pin_and_note,
-                      wire::kUpTo);
+  return AllocateLent(rt, &address, Clamped(size), {.unlisted = Clamped(size) / kPageTableRatio},
+                      pin_and_note, Reuse::kNothing, wire::kUpTo);
 }
 
-CUresult FreeLent(Runtime& rt, CUdeviceptr address, const Lender::Call& free) {
-  if (rt.InArenas(address)) return CUDA_ERROR_INVALID_VALUE;
+CUresult FreeLent(Runtime& rt, CUdeviceptr address, const Lender::Call& free, bool may_cache) {
   // Forget it first: once it is freed, another thread may be given the same address.
-  std::optional<Runtime::LentPointer> pointer = rt.lent.Take(address);
-  const CUresult result = free();
-  if (pointer && result == CUDA_SUCCESS)
-    rt.exports.Release(std::move(pointer->charge));
-  else if (pointer)
-    rt.lent.Set(address, *pointer);
-  return result;
+  if (std::optional<LentPointer> pointer = rt.lent.Take(address))
+    return FreeTaken(rt, *std::move(pointer), free, may_cache);
+  return rt.InArenas(address) || rt.loan_cache.HasAddress(address) ? CUDA_ERROR_INVALID_VALUE
+                                                                   : free();
 }
 
 CUresult MemFree(Runtime& rt, decltype(&cuMemFree_v2) real, CUdeviceptr address) {
   const std::optional<Allocation> allocation = rt.FindInArenas(address);
   if (!allocation || allocation->address != address) {
     if (rt.views.Find(address)) return CUDA_ERROR_INVALID_VALUE;
-    return FreeLent(rt, address, [&] { return real(address); });
+    return FreeLent(
+        rt, address, [&] { return real(address); }, /*may_cache=*/true);
   }
   const CUresult result = rt.WaitBeforeFree(allocation->context);
   if (result != CUDA_SUCCESS) return result;

@@ -53,9 +53,8 @@ CUresult LockProcess(decltype(&cuCheckpointProcessLock) real, int pid,
   Runtime* rt = Start(result);
   if (rt == nullptr) return result;
   if (!IsRunning(*rt, pid)) return real(pid, arguments);
-  result = pid == getpid()
-               ? rt->suspension.Suspend(arguments != nullptr ? *arguments : CUcheckpointLockArgs{})
-               : Command(*rt->connection, pid, Order::kSuspend);
+  result = pid == getpid() ? rt->Suspend(arguments != nullptr ? *arguments : CUcheckpointLockArgs{})
+                           : Command(*rt->connection, pid, Order::kSuspend);
   if (result != CUDA_SUCCESS) return result;
   result = real(pid, arguments);
   if (result != CUDA_SUCCESS) Resume(*rt, pid);

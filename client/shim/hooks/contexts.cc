@@ -48,8 +48,10 @@ CUresult RetainPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRetain) real, CU
 
 CUresult EndPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRelease) real, CUdevice device) {
   const Lock lock(rt.context_mutex);
+  const std::optional<size_t> gpu = rt.GpuOf(device);
+  if (gpu) rt.loan_cache.ReleasePointers(*gpu);
   const CUresult result = real(device);
-  if (const std::optional<size_t> gpu = rt.GpuOf(device)) EndPrimaryIfOver(rt, *gpu);
+  if (gpu) EndPrimaryIfOver(rt, *gpu);
   return result;
 }
 
@@ -68,6 +70,7 @@ CUresult CreateGreenContext(Runtime& rt, decltype(&cuGreenCtxCreate) real, CUgre
 
 CUresult DestroyGreenContext(Runtime& rt, decltype(&cuGreenCtxDestroy) real, CUgreenCtx green) {
   const Lock lock(rt.context_mutex);
+  for (size_t gpu = 0; gpu < rt.gpus.size(); ++gpu) rt.loan_cache.ReleasePointers(gpu);
   const CUresult result = real(green);
   rt.used_code.Clear();
   for (size_t gpu = 0; gpu < rt.gpus.size(); ++gpu) EndPrimaryIfOver(rt, gpu);
@@ -88,6 +91,7 @@ CUresult CreateContextWith(Runtime& rt, const CUcontext* context, CUdevice devic
 
 CUresult DestroyContext(Runtime& rt, decltype(&cuCtxDestroy) real, CUcontext context) {
   const Lock lock(rt.context_mutex);
+  if (const std::optional<size_t> gpu = rt.GpuOf(context)) rt.loan_cache.ReleasePointers(*gpu);
   const CUresult result = real(context);
   if (result == CUDA_SUCCESS) rt.EndContext(context);
   return result;
@@ -127,21 +131,21 @@ CUresult TotalMem(Runtime& rt, decltype(&cuDeviceTotalMem_v2) real, size_t* tota
                   CUdevice device) {
   CUresult result = real(total, device);
   if (result != CUDA_SUCCESS) return result;
-  Bytes size = 0;
-  Bytes used = 0;
-  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, size, used);
-  *total = size;
+  UsageMeter::Usage usage;
+  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, usage);
+  *total = usage.size;
   return result;
 }
 
 CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, size_t* total) {
   CUresult result = real(free, total);
   if (result != CUDA_SUCCESS) return result;
-  Bytes size = 0;
-  Bytes used = 0;
-  if (const std::optional<size_t> gpu = rt.CurrentGpu()) result = rt.Query(*gpu, size, used);
-  if (free != nullptr) *free = size - used;
-  if (total != nullptr) *total = size;
+  rt.pools.MakeFiguresExact();
+  rt.exports.RefreshIfAwaited();
+  UsageMeter::Usage usage;
+  if (const std::optional<size_t> gpu = rt.CurrentGpu()) result = rt.Query(*gpu, usage);
+  if (free != nullptr) *free = usage.size - usage.used;
+  if (total != nullptr) *total = usage.size;
   return result;
 }
 

@@ -39,6 +39,8 @@ bool HoldChunksAt(Runtime& rt, Range range, export_watch::Export& entry,
 CUresult ExportHandle(Runtime& rt, decltype(&cuMemExportToShareableHandle) real, void* shareable,
                       CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type,
                       unsigned long long flags) {
+  if (rt.loan_cache.HasHandle(handle)) return CUDA_ERROR_INVALID_VALUE;
+  rt.handles.NeverReuse(handle);
   const CUresult result = real(shareable, handle, type, flags);
   if (result != CUDA_SUCCESS) return result;
   if (type == kPosix) {
@@ -74,7 +76,9 @@ CUresult ImportPool(Runtime& rt, decltype(&cuMemPoolImportFromShareableHandle) r
 CUresult ExportRange(Runtime& rt, decltype(&cuMemGetHandleForAddressRange) real, void* handle,
                      CUdeviceptr address, size_t size, CUmemRangeHandleType type,
                      unsigned long long flags) {
-  if (rt.InArenas(address) && !rt.FindInArenas(address)) return CUDA_ERROR_INVALID_VALUE;
+  if ((rt.InArenas(address) && !rt.FindInArenas(address)) || rt.loan_cache.HasAddress(address))
+    return CUDA_ERROR_INVALID_VALUE;
+  rt.lent.NeverReuse(address);
   const CUresult result = real(handle, address, size, type, flags);
   if (result != CUDA_SUCCESS || type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD) return result;
   const Range range{address, Clamped(size)};
@@ -82,10 +86,7 @@ CUresult ExportRange(Runtime& rt, decltype(&cuMemGetHandleForAddressRange) real,
   std::vector<Exports::Hold> holds;
   const bool in_chunks = HoldChunksAt(rt, range, entry, holds);
   if (!in_chunks) rt.handles.HoldMapped(range, entry, holds);
-  CUdeviceptr start = 0;
-  if (holds.empty())
-    rt.driver.cuPointerGetAttribute(&start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address);
-  if (const std::optional<Runtime::LentPointer> lent = rt.lent.Get(start)) {
+  if (const std::optional<LentPointer> lent = rt.lent.Find(address)) {
     holds.push_back(lent->charge);
     entry.gpu = lent->charge->gpu();
     entry.size = lent->charge->size();

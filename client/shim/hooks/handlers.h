@@ -20,6 +20,9 @@ CUstream Explicit(CUstream stream) {
 // Returns `size` as Bytes, where anything absurd stays too large for any slice.
 inline Bytes Clamped(size_t size) { return static_cast<Bytes>(std::min<size_t>(size, kMaxBytes)); }
 
+template <typename Real, typename... Arguments>
+CUresult RetryIfFull(Runtime& rt, Real real, Arguments... arguments);
+
 // contexts.cc
 
 CUresult RetainPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRetain) real, CUcontext* context,
@@ -53,8 +56,10 @@ CUresult MemAllocPitch(Runtime& rt, decltype(&cuMemAllocPitch_v2) real, CUdevice
 CUresult MemAllocManaged(Runtime& rt, decltype(&cuMemAllocManaged) real, CUdeviceptr* address,
                          size_t size, unsigned flags);
 CUresult MemFree(Runtime& rt, decltype(&cuMemFree_v2) real, CUdeviceptr address);
-// Runs `free` on a pointer of the driver's, and ends its charge if it has one.
-CUresult FreeLent(Runtime& rt, CUdeviceptr address, const Lender::Call& free);
+// Runs `free` on a pointer of the driver's, and ends its charge if it has one. With `may_cache` it
+// may instead wait as cuMemFree does, and keep the memory.
+CUresult FreeLent(Runtime& rt, CUdeviceptr address, const Lender::Call& free,
+                  bool may_cache = false);
 // Runs `pin`, which pins `size` of host memory at `*pointer`.
 CUresult Pin(Runtime& rt, void* const* pointer, size_t size, const Lender::Call& pin);
 
@@ -109,6 +114,20 @@ CUresult MemSetAccess(Runtime& rt, decltype(&cuMemSetAccess) real, CUdeviceptr a
 CUresult PoolSetAccess(Runtime& rt, decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
                        const CUmemAccessDesc* access, size_t count);
 
+// A multicast object holds what is bound to it. The versions differ in their first arguments.
+template <size_t kHandle, typename Real, typename... Arguments>
+CUresult BindHandle(Runtime& rt, Real real, Arguments... arguments) {
+  rt.handles.NeverReuse(std::get<kHandle>(std::tuple(arguments...)));
+  return RetryIfFull(rt, real, arguments...);
+}
+
+template <size_t kAddress, typename Real, typename... Arguments>
+CUresult BindRange(Runtime& rt, Real real, Arguments... arguments) {
+  const std::tuple all(arguments...);
+  rt.handles.NeverReuse(Range{std::get<kAddress>(all), Clamped(std::get<kAddress + 1>(all))});
+  return RetryIfFull(rt, real, arguments...);
+}
+
 // exports.cc
 
 CUresult ExportHandle(Runtime& rt, decltype(&cuMemExportToShareableHandle) real, void* shareable,
@@ -133,7 +152,6 @@ CUresult PoolCreate(Runtime& rt, decltype(&cuMemPoolCreate) real, CUmemoryPool* 
 CUresult GetPool(Runtime& rt, decltype(&cuMemGetMemPool) real, CUmemoryPool* pool,
                  CUmemLocation* location, CUmemAllocationType type);
 CUresult PoolDestroy(Runtime& rt, decltype(&cuMemPoolDestroy) real, CUmemoryPool pool);
-CUresult PoolTrim(Runtime& rt, decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, size_t keep);
 // With no `pool`, the stream's device's current pool is used.
 CUresult AllocInStream(Runtime& rt, const CUdeviceptr* address, size_t size,
                        std::optional<CUmemoryPool> pool, CUstream stream,
@@ -145,22 +163,29 @@ CUresult EndCapture(Runtime& rt, decltype(&cuStreamEndCapture) real, CUstream st
 template <DefaultStream kDefault>
 CUresult AllocAsync(Runtime& rt, decltype(&cuMemAllocAsync) real, CUdeviceptr* address, size_t size,
                     CUstream stream) {
+  auto allocate = [&] { return real(address, size, stream); };
   return AllocInStream(rt, address, size, std::nullopt, Explicit<kDefault>(stream),
-                       [&] { return real(address, size, stream); });
+                       std::ref(allocate));
 }
 
 template <DefaultStream kDefault>
 CUresult AllocFromPool(Runtime& rt, decltype(&cuMemAllocFromPoolAsync) real, CUdeviceptr* address,
                        size_t size, CUmemoryPool pool, CUstream stream) {
-  return AllocInStream(rt, address, size, pool, Explicit<kDefault>(stream),
-                       [&] { return real(address, size, pool, stream); });
+  auto allocate = [&] { return real(address, size, pool, stream); };
+  return AllocInStream(rt, address, size, pool, Explicit<kDefault>(stream), std::ref(allocate));
 }
 
 template <DefaultStream kDefault>
 CUresult FreeAsync(Runtime& rt, decltype(&cuMemFreeAsync) real, CUdeviceptr address,
                    CUstream stream) {
-  return FreeInStream(rt, address, Explicit<kDefault>(stream),
-                      [&] { return real(address, stream); });
+  auto free = [&] { return real(address, stream); };
+  return FreeInStream(rt, address, Explicit<kDefault>(stream), std::ref(free));
+}
+
+// `kMethod` does all of the call.
+template <auto kMethod, typename Real, typename... Arguments>
+CUresult OnPools(Runtime& rt, Real /*real*/, Arguments... arguments) {
+  return (rt.pools.*kMethod)(arguments...);
 }
 
 // This is when pools shrink, and a sibling may be waiting for that memory.

@@ -58,6 +58,10 @@
   X(cuMemMap,                         5,  MemMap) \
   X(cuMemUnmap,                       2,  MemUnmap) \
   X(cuMemSetAccess,                   4,  MemSetAccess) \
+  X(cuMulticastBindMem,               6,  BindHandle<2>) \
+  X(cuMulticastBindMem_v2,            7,  BindHandle<3>) \
+  X(cuMulticastBindAddr,              5,  BindRange<2>) \
+  X(cuMulticastBindAddr_v2,           6,  BindRange<3>) \
   /* Sharing */ \
   X(cuMemExportToShareableHandle,     4,  ExportHandle) \
   X(cuMemImportFromShareableHandle,   3,  ImportHandle) \
@@ -70,7 +74,9 @@
   X(cuMemGetDefaultMemPool,           3,  GetPool) \
   X(cuMemGetMemPool,                  3,  GetPool) \
   X(cuMemPoolDestroy,                 1,  PoolDestroy) \
-  X(cuMemPoolTrimTo,                  2,  PoolTrim) \
+  X(cuMemPoolTrimTo,                  2,  OnPools<&Pools::TrimTo>) \
+  X(cuMemPoolGetAttribute,            3,  OnPools<&Pools::GetAttribute>) \
+  X(cuMemPoolSetAttribute,            3,  OnPools<&Pools::SetAttribute>) \
   X(cuMemPoolSetAccess,               3,  PoolSetAccess) \
   X(cuMemAllocAsync,                  3,  AllocAsync<kLegacyStream>) \
   X(cuMemAllocAsync_ptsz,             3,  AllocAsync<kThreadStream>) \

@@ -49,6 +49,8 @@ CUresult Import(Runtime& rt, const IpcHandle& handle, CUcontext context, CUdevic
 CUresult GetIpcHandle(Runtime& rt, decltype(&cuIpcGetMemHandle) real, CUipcMemHandle* out,
                       CUdeviceptr address) {
   const std::optional<Allocation> allocation = rt.FindInArenas(address);
+  if (rt.loan_cache.HasAddress(address)) return CUDA_ERROR_INVALID_VALUE;
+  rt.lent.NeverReuse(address);
   if (!allocation || out == nullptr) return real(out, address);
   Arena& arena = *rt.gpus[allocation->gpu].arena;
   IpcHandle handle{.process = rt.connection->token(), .size = allocation->size};

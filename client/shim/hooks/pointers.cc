@@ -1,5 +1,5 @@
-// Questions about a pointer. The driver sees an arena pointer as a spot in a mapped chunk, and the
-// program must see what cuMemAlloc gave it.
+// Questions about a pointer. The driver sees an arena pointer as a spot in a mapped chunk, and a
+// reused one as it was first allocated. The program must see what cuMemAlloc gave it.
 
 #include <cstring>
 #include <utility>
@@ -27,6 +27,10 @@ int DeviceAttribute(const Runtime& rt, size_t gpu, CUdevice_attribute attribute)
 // Returns whether the attribute is one that the driver has wrong, and stores it if so.
 bool Describe(const Runtime& rt, const Allocation& allocation, CUpointer_attribute attribute,
               void* value) {
+  if (!allocation.in_chunks && attribute != CU_POINTER_ATTRIBUTE_BUFFER_ID &&
+      attribute != CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
+    return false;
+  }
   const CUdeviceptr first_page = allocation.address / kPage * kPage;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
@@ -79,12 +83,23 @@ bool Describe(const Runtime& rt, const Allocation& allocation, CUpointer_attribu
   }
 }
 
-// Returns the allocation at `address`, which becomes kNowhere if it is a freed arena pointer.
-// A named buffer is left to the driver: it has no context, and doesn't claim to be cuMemAlloc's.
+// Returns the allocation at `address` if the driver has it wrong. The address becomes kNowhere if
+// it is in memory that only the shim has. A named buffer is left to the driver: it has no context,
+// and doesn't claim to be cuMemAlloc's.
 std::optional<Allocation> Resolve(Runtime& rt, CUdeviceptr& address) {
-  const std::optional<Allocation> allocation = rt.Find(address);
-  if (!allocation && rt.InArenas(address)) address = kNowhere;
-  return allocation && allocation->context != nullptr ? allocation : std::nullopt;
+  if (const std::optional<Allocation> allocation = rt.Find(address))
+    return allocation->context != nullptr ? allocation : std::nullopt;
+  const std::optional<LentPointer> lent = rt.lent.Find(address);
+  const bool rounded = lent && lent->buffer_id != 0;
+  if (rounded && address < lent->address + lent->size) {
+    return Allocation{.address = lent->address,
+                      .size = lent->size,
+                      .context = lent->context,
+                      .buffer_id = lent->buffer_id,
+                      .in_chunks = false};
+  }
+  if (rounded || rt.InArenas(address) || rt.loan_cache.HasAddress(address)) address = kNowhere;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -127,7 +142,9 @@ CUresult GetPointerAttributes(Runtime& rt, decltype(&cuPointerGetAttributes) rea
 CUresult SetPointerAttribute(Runtime& rt, decltype(&cuPointerSetAttribute) real, const void* value,
                              CUpointer_attribute attribute, CUdeviceptr address) {
   const std::optional<Allocation> allocation = Resolve(rt, address);
-  if (!allocation || value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+  rt.lent.NeverReuse(address);
+  if (!allocation || !allocation->in_chunks || value == nullptr ||
+      attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
     return real(value, attribute, address);
   // The driver refuses to set this on mapped chunks, for which it is always on.
   auto set = [&](Allocation& found) {
@@ -145,7 +162,8 @@ CUresult GetAccess(Runtime& rt, decltype(&cuMemGetAccess) real, unsigned long lo
                    const CUmemLocation* location, CUdeviceptr address) {
   const std::optional<Allocation> allocation = Resolve(rt, address);
   const CUresult result = real(flags, location, address);
-  if (allocation && result == CUDA_SUCCESS) *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  if (allocation && allocation->in_chunks && result == CUDA_SUCCESS)
+    *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
   return result;
 }
 

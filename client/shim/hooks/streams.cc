@@ -73,12 +73,6 @@ CUresult PoolDestroy(Runtime& rt, decltype(&cuMemPoolDestroy) real, CUmemoryPool
   return rt.pools.Destroy(pool, [&] { return real(pool); });
 }
 
-CUresult PoolTrim(Runtime& rt, decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, size_t keep) {
-  const CUresult result = real(pool, keep);
-  rt.pools.Refresh();
-  return result;
-}
-
 CUresult AllocInStream(Runtime& rt, const CUdeviceptr* address, size_t size,
                        std::optional<CUmemoryPool> pool, CUstream stream,
                        const Lender::Call& allocate) {
@@ -86,18 +80,19 @@ CUresult AllocInStream(Runtime& rt, const CUdeviceptr* address, size_t size,
   if (address == nullptr || size == 0 || IsCapturing(rt, stream)) return allocate();
   if (!pool) pool = PoolOf(rt, stream);
   if (!pool) return allocate();
-  if (!rt.pools.Has(*pool)) {
-    const std::optional<CUdevice> device = DefaultFor(rt, *pool);
-    if (!device) return allocate();  // It is on the host.
-    const std::optional<size_t> gpu = rt.GpuOf(*device);
-    if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
-    rt.pools.Add(*pool, *gpu, /*managed=*/false);
-  }
-  return rt.pools.Allocate(*pool, Clamped(size), allocate, [&] {
+  auto undo = [&] {
     const RelaxedCapture relaxed(rt.driver);
     rt.driver.cuMemFreeAsync(*address, stream);
     rt.driver.cuStreamSynchronize(stream);
-  });
+  };
+  if (const auto result = rt.pools.Allocate(*pool, Clamped(size), allocate, std::ref(undo)))
+    return *result;
+  const std::optional<CUdevice> device = DefaultFor(rt, *pool);
+  if (!device) return allocate();  // It is on the host.
+  const std::optional<size_t> gpu = rt.GpuOf(*device);
+  if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
+  rt.pools.Add(*pool, *gpu, /*managed=*/false);
+  return AllocInStream(rt, address, size, pool, stream, allocate);
 }
 
 CUresult FreeInStream(Runtime& rt, CUdeviceptr address, CUstream stream, const Lender::Call& free) {

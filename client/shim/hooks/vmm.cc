@@ -1,6 +1,7 @@
 // The program's own virtual memory management.
 
 #include <algorithm>
+#include <bit>
 
 #include "client/shim/hooks/handlers.h"
 
@@ -32,9 +33,15 @@ CUresult MemCreate(Runtime& rt, decltype(&cuMemCreate) real, CUmemGenericAllocat
   const std::optional<size_t> gpu = rt.GpuOf(properties->location.id);
   if (!gpu) return CUDA_ERROR_INVALID_DEVICE;
   const wire::Loans loans{.lent = Clamped(size)};
-  const CUresult result = rt.lender.Lend(*gpu, loans, create);
+  std::optional<LoanCache::Kind> kind;
+  // Sparse arrays hold their memory in a way that the shim doesn't follow.
+  if (rt.tool == Tool::kNone && flags == 0 && properties->allocFlags.usage == 0)
+    kind = {*gpu, loans.lent, nullptr, std::bit_cast<decltype(kind->properties)>(*properties)};
+  auto make = [&](LoanCache::Object& made) { return real(&made, size, properties, flags); };
+  const CUresult result =
+      kind ? rt.loan_cache.Get(*kind, make, *handle) : rt.lender.Lend(*gpu, loans, create);
   if (result == CUDA_SUCCESS)
-    rt.handles.Add(*handle, std::make_shared<Charge>(*rt.connection, *gpu, loans));
+    rt.handles.Add(*handle, std::make_shared<Charge>(*rt.connection, *gpu, loans), kind);
   return result;
 }
 

@@ -1,6 +1,7 @@
 # The program's memory: the arena, pools, VMM handles and what it shares.
 add_library(shim_memory STATIC
-  arena.cc block.cc exports.cc handles.cc heap.cc peers.cc pools.cc views.cc)
+  address_space.cc arena.cc block.cc exports.cc handles.cc heap.cc loan_cache.cc peers.cc pools.cc
+  spares.cc views.cc)
 target_link_libraries(shim_memory PUBLIC shim_agent)
 
 gpuslice_test(shim_unit_test

@@ -19,6 +19,7 @@ struct Allocation {
   bool shared = false;    // Another process or a device may see its memory, even once it is freed.
   bool imported = false;  // It is another process's.
   bool sync_memops = false;
+  bool in_chunks = true;  // If not, it is the driver's own, with another size and id.
 };
 
 // Unique in the process, and clear of the driver's own ids, which count up from 0.

@@ -17,6 +17,7 @@ Block* Arena::TakeBlock(Bytes size) {
   if (at == cache_.end() || at->second.empty()) return nullptr;
   Block* block = at->second.back();
   at->second.pop_back();
+  block->set_reused(true);
   cached_ -= size;
   in_use_ += size;
   return block;
@@ -32,8 +33,9 @@ void Arena::PutBlock(Block& block) {
 void Arena::Publish() {
   const Bytes unused = heap_.held() - in_use_;
   // A cached block may be all that keeps the unused rest of its chunk.
-  SetGauge(connection_.gauges().gpus[gpu_].cached, cached_ > 0 ? unused : 0);
-  SetGauge(connection_.gauges().gpus[gpu_].unused, unused);
+  UsageMeter& meter = connection_.meter();
+  wire::StoreWord(meter.gauges().gpus[gpu_].cached, cached_ > 0 || heap_.has_spares() ? unused : 0);
+  meter.SetUnused(gpu_, UsageMeter::kArena, unused);
 }
 
 CUdeviceptr Arena::Place(Bytes size, CUcontext context) {
@@ -62,15 +64,20 @@ CUdeviceptr Arena::AllocateCached(Bytes size, CUcontext context) {
 }
 
 CUresult Arena::Allocate(Bytes size, CUcontext context, uint32_t flags, CUdeviceptr& address) {
-  Range block{0, RoundUp(size, kPage)};
+  Evict(/*all=*/false);
+  const Bytes pages = RoundUp(size, kPage);
   CUdeviceptr start = 0;
-  const CUresult result = heap_.Allocate(block.size, flags, start);
-  if (result != CUDA_SUCCESS) return result;
-  block.start = start;
+  const CUresult result = heap_.Allocate(pages, flags, start);
   const Lock lock(mutex_);
-  in_use_ += block.size;
-  PutBlock(blocks_.try_emplace(start, block).first->second);
+  if (result != CUDA_SUCCESS) {
+    Publish();
+    return result;
+  }
+  Block& block = blocks_.try_emplace(start, Range{start, pages}).first->second;
+  in_use_ += pages;
+  PutBlock(block);
   address = Place(size, context);
+  block.set_reused(false);
   return CUDA_SUCCESS;
 }
 
@@ -132,24 +139,35 @@ void Arena::FreeAllOf(CUcontext context) {
     }
   }
   for (CUdeviceptr address : addresses) Free(address);
-  Flush();
+  Release(kMaxBytes);
 }
 
-void Arena::Flush() {
-  std::vector<Range> blocks;
-  Bytes flushed = 0;
-  {
-    const Lock lock(mutex_);
-    for (const auto& [size, cached] : std::exchange(cache_, {})) {
-      for (const Block* block : cached) blocks_.erase(blocks.emplace_back(block->range()).start);
-      flushed += size * std::ssize(cached);
-    }
+void Arena::Evict(bool all) {
+  std::vector<Range> evicted;
+  Lock lock(mutex_);
+  for (auto at = cache_.begin(); at != cache_.end();) {
+    std::erase_if(at->second, [&](Block* block) {
+      const bool stays = !all && block->reused();
+      block->set_reused(false);
+      if (!stays) evicted.push_back(block->range());
+      return !stays;
+    });
+    at = at->second.empty() ? cache_.erase(at) : std::next(at);
   }
-  if (blocks.empty()) return;
-  heap_.Free(blocks);
-  // They count as cached until the agent has them, so that it tells a sibling to wait.
+  if (evicted.empty()) return;
+  for (const Range block : evicted) blocks_.erase(block.start);
+  lock.unlock();
+  heap_.Free(evicted);
+  // They count as cached until the heap has them, so that the agent tells a sibling to wait.
+  lock.lock();
+  for (const Range block : evicted) cached_ -= block.size;
+  Publish();
+}
+
+void Arena::Release(Bytes amount) {
+  Evict(/*all=*/true);
+  heap_.Release(amount);
   const Lock lock(mutex_);
-  cached_ -= flushed;
   Publish();
 }
 

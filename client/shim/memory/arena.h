@@ -14,10 +14,10 @@
 namespace gpuslice::shim {
 
 // Serves cuMemAlloc on one GPU. Like the driver, it gives a large allocation whole pages and packs
-// small ones into shared pages. A freed block stays mapped, for the next allocation of exactly its
-// size, until Flush(); so reuse wastes nothing. One that was shared goes back to the agent, which
-// knows who still maps it. Thread-safe, and the warm path waits for no driver or agent call of
-// another thread.
+// small ones into shared pages. A freed block is cached for the next allocation of its size. When
+// another size is needed, the blocks that aren't being reused go to the heap, which builds from
+// their chunks. A block that was shared goes back to the agent, which knows who still maps it.
+// Thread-safe, and the warm path waits for no driver or agent call of another thread.
 class Arena {
  public:
   Arena(const Driver& driver, Connection& connection, size_t gpu, CUdevice device)
@@ -39,10 +39,12 @@ class Arena {
   bool Free(CUdeviceptr address);
   void FreeAllOf(CUcontext context);
 
-  // Gives all cached blocks back to the slice.
-  void Flush();
+  // Gives cached memory back to the slice, until it makes `amount`.
+  void Release(Bytes amount);
 
  private:
+  // Gives the heap the cached blocks: all, or those that weren't reused since the last time.
+  void Evict(bool all) GPUSLICE_EXCLUDES(mutex_);
   void Retire(Block& block) GPUSLICE_REQUIRES(mutex_);  // Unlocks for a while.
   CUdeviceptr Place(Bytes size, CUcontext context) GPUSLICE_REQUIRES(mutex_);
   Block* BlockAt(CUdeviceptr address) GPUSLICE_REQUIRES(mutex_);

@@ -23,6 +23,9 @@ class Block {
   // Whether an allocation that was shared has been freed. Its bytes are never used again.
   bool retired() const { return retired_; }
   bool empty() const { return slots_.empty(); }
+  // Whether it has been taken from the arena's cache since the mark was last cleared.
+  bool reused() const { return reused_; }
+  void set_reused(bool reused) { reused_ = reused; }
   // Those of size 0 are vacant.
   std::span<const Allocation> slots() const { return slots_; }
 
@@ -36,6 +39,7 @@ class Block {
  private:
   const Range range_;
   bool retired_ = false;
+  bool reused_ = false;
   std::vector<Allocation> slots_;
   std::vector<uint16_t> vacant_;
   // For every kAlignment bytes, the slot of the last small allocation that had them.

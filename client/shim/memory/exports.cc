@@ -15,7 +15,7 @@ constexpr size_t kFewEntries = 64;
 
 void Exports::Count(const Entry& entry, int sign) {
   watched_[entry.gpu] += sign * entry.size;
-  SetGauge(connection_.gauges().loans[entry.gpu].exported, watched_[entry.gpu]);
+  wire::StoreWord(connection_.meter().gauges().loans[entry.gpu].exported, watched_[entry.gpu]);
 }
 
 bool Exports::Watch(int fd, const export_watch::Export& entry) {

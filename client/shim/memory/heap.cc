@@ -1,161 +1,214 @@
 #include "client/shim/memory/heap.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 
 namespace gpuslice::shim {
 namespace {
 
-constexpr Bytes kRegionSize = 256_GiB;
 // The agent may give this much more than it was asked for.
 constexpr Bytes kOvershoot = 1_GiB;
-
-// Under `ulimit -v` reserved addresses count, and the program needs them for other things.
-bool AddressesAreLimited() {
-  rlimit addresses{};
-  return getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur != RLIM_INFINITY;
-}
+constexpr CUmemAccess_flags kReadWrite = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 
 }  // namespace
 
 CUresult Heap::Allocate(Bytes size, uint32_t flags, CUdeviceptr& address) {
   const Lock lock(mutex_);
-  std::optional<Range> fit;
-  while (!(fit = free_.BestFit(size))) {
-    const CUresult result = Grow(size, flags);
-    if (result == CUDA_SUCCESS) continue;
-    // An earlier round may have mapped the start of the block.
-    std::vector<Grant::Piece> unused;
-    for (const auto& [start, bytes] : std::map(vacant_.ranges())) Trim({start, bytes}, unused);
-    Return(std::move(unused));
-    return result;
+  CUresult result = CUDA_SUCCESS;
+  for (address = 0; address == 0 && result == CUDA_SUCCESS;) {
+    if (const std::optional<Range> fit = free_.BestFit(size)) {
+      address = fit->start;
+      free_.Remove({address, size});
+      vacant_.Remove({address, size});
+    } else {
+      const Range tail = BestTail(size);
+      result = tail.size > 0 ? Extend(tail, size, flags) : Build(size, flags, address);
+    }
   }
-  address = fit->start;
-  free_.Remove({address, size});
-  vacant_.Remove({address, size});
-  return CUDA_SUCCESS;
+  has_spares_ = spares_.bytes() > 0;
+  if (result == CUDA_SUCCESS) return result;
+  // An earlier round may have mapped the start of the block.
+  std::vector<Piece> unused;
+  for (const auto& [start, bytes] : std::map(vacant_.ranges())) Trim({start, bytes}, unused);
+  Return(std::move(unused));
+  return result;
 }
 
 Range Heap::BestTail(Bytes size) const {
   Range best;
   for (const auto& [start, bytes] : free_.ranges()) {
-    const std::optional<Range> gap = gaps_.StartingAt(start + bytes);
-    if (gap && bytes > best.size && gap->size >= size - bytes + kOvershoot) best = {start, bytes};
+    if (bytes > best.size && addresses_.GapAt(start + bytes) >= size - bytes + kOvershoot)
+      best = {start, bytes};
   }
   return best;
 }
 
-CUresult Heap::FindGap(Bytes size, bool largest, CUdeviceptr& address) {
-  std::optional<Range> gap = largest ? gaps_.Largest() : gaps_.BestFit(size);
-  if (!gap || gap->size < size) {
-    Reservation region;
-    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (size < kRegionSize && !AddressesAreLimited())
-      result = region.Reserve(driver_, kRegionSize, kPage);
-    if (result != CUDA_SUCCESS) result = region.Reserve(driver_, size + kPage, kPage);
-    if (result != CUDA_SUCCESS) return result;
-    // The last page stays out, so that no block spans two regions that happen to touch.
-    gap = gaps_.Add({region.address(), region.size() - kPage});
-    const Lock lock(regions_mutex_);
-    regions_.emplace(gap->start, std::move(region));
+CUresult Heap::Build(Bytes size, uint32_t flags, CUdeviceptr& address) {
+  const bool has_room = connection_.meter().Room(gpu_).value_or(size) >= size;
+  Spares::Parts parts = spares_.TakeFor(size, has_room);
+  CUresult result =
+      parts.size() < size ? Take(size - parts.size(), flags, parts.loose) : CUDA_SUCCESS;
+  if (result == CUDA_SUCCESS && parts.size() == size) {
+    result = MapBlock(parts, address);
+  } else if (result == CUDA_SUCCESS) {
+    for (Piece& piece : std::exchange(parts.run.pieces, {}))
+      parts.loose.insert(parts.loose.begin(), std::move(piece))->mapping.Reset();
+    result = MapFree(parts.loose, {}, size);
   }
-  address = gap->start;
-  return CUDA_SUCCESS;
+  spares_.Add(std::move(parts));
+  return result;
 }
 
-CUresult Heap::Grow(Bytes size, uint32_t flags) {
-  const Range tail = BestTail(size);
+CUresult Heap::Extend(Range tail, Bytes size, uint32_t flags) {
+  std::vector<Piece> pieces;
+  CUresult result = Take(size - tail.size, flags, pieces);
+  if (result == CUDA_SUCCESS) result = MapFree(pieces, tail, size);
+  spares_.Add({.loose = std::move(pieces)});
+  return result;
+}
+
+CUresult Heap::Take(Bytes size, uint32_t flags, std::vector<Piece>& pieces) {
+  const int64_t count = batches_.Next(size, connection_.meter().Room(gpu_).value_or(0));
   std::optional<Answer> answer = connection_.Ask({.head = {.op = wire::Op::kTake,
                                                            .gpu = static_cast<uint8_t>(gpu_),
                                                            .flags = flags,
-                                                           .bytes = size - tail.size}});
+                                                           .bytes = size,
+                                                           .used = count - 1}});
   if (ResultOf(answer) != CUDA_SUCCESS) return ResultOf(answer);
-  Grant grant(connection_, gpu_, *std::move(answer));
-  const Bytes granted = grant.size();
+  std::vector<Piece> granted;
+  const CUresult result = Grant(connection_, gpu_, *std::move(answer)).Import(driver_, granted);
+  held_ += SizeOf(granted);
+  std::vector<Piece> spare;
+  for (Piece& piece : granted) {
+    const bool needed = size > 0;
+    size -= piece.chunk.bytes;
+    (needed ? pieces : spare).push_back(std::move(piece));
+  }
+  spares_.AddBatch(std::move(spare));
+  return result;
+}
 
-  CUdeviceptr address = tail.end();
-  if (tail.size == 0 || granted > size - tail.size + kOvershoot) {
-    // Chunks that aren't exactly the block need room after them, to be extended.
-    const bool exact = granted == size;
-    const CUresult found =
-        FindGap(exact ? size : std::max(size, granted) + kOvershoot, !exact, address);
-    if (found != CUDA_SUCCESS) return found;
+CUresult Heap::MapBlock(Spares::Parts& parts, CUdeviceptr& address) {
+  Range& addresses = parts.run.addresses;
+  if (addresses.size == 0) {
+    const Bytes extent = AddressSpace::ExtentFor(parts.size());
+    CUdeviceptr start = 0;
+    if (const CUresult found = addresses_.FindGap(extent, false, start); found != CUDA_SUCCESS)
+      return found;
+    addresses = {start, extent};
+    addresses_.Take(addresses);
   }
-  std::vector<Grant::Piece> pieces;
-  const CUresult result =
-      grant.Map(driver_, address, devices_, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, pieces);
+  // The small ones go last, where a block of another size can replace them.
+  std::ranges::sort(parts.loose, std::greater(),
+                    [](const Piece& piece) { return piece.chunk.bytes; });
+  const CUresult result = MapPieces(driver_, addresses.start + SizeOf(parts.run.pieces),
+                                    parts.loose, devices_, kReadWrite);
   if (result != CUDA_SUCCESS) return result;
-  for (Grant::Piece& piece : pieces) {
-    const CUdeviceptr start = piece.mapping.address();
-    pieces_.emplace(start, std::move(piece));
-  }
-  gaps_.Remove({address, granted});
-  free_.Add({address, granted});
-  vacant_.Add({address, granted});
-  held_ += granted;
+  address = addresses.start;
+  extents_.emplace(address, std::exchange(addresses, {}).size);
+  Install(parts.run.pieces);
+  Install(parts.loose);
   return CUDA_SUCCESS;
 }
 
-void Heap::Trim(Range range, std::vector<Grant::Piece>& unused) {
+CUresult Heap::MapFree(std::vector<Piece>& pieces, Range tail, Bytes size) {
+  const Bytes bytes = SizeOf(pieces);
+  CUdeviceptr start = tail.end();
+  CUresult result = CUDA_SUCCESS;
+  // They need room after them, to be extended.
+  if (tail.size == 0 || bytes > addresses_.GapAt(start))
+    result = addresses_.FindGap(std::max(size, bytes) + kOvershoot, /*largest=*/true, start);
+  if (result == CUDA_SUCCESS) result = MapPieces(driver_, start, pieces, devices_, kReadWrite);
+  if (result != CUDA_SUCCESS) return result;
+  Install(pieces);
+  addresses_.Take({start, bytes});
+  free_.Add({start, bytes});
+  vacant_.Add({start, bytes});
+  return CUDA_SUCCESS;
+}
+
+void Heap::Install(std::vector<Piece>& pieces) {
+  for (Piece& piece : std::exchange(pieces, {})) {
+    const CUdeviceptr start = piece.mapping.address();
+    pieces_.emplace(start, std::move(piece));
+  }
+}
+
+std::optional<Run> Heap::ExtractRun(Range block) {
+  const auto extent = extents_.extract(block.start);
+  if (extent.empty()) return std::nullopt;
+  Run run{.addresses = {block.start, extent.mapped()}};
+  for (auto at = pieces_.find(block.start); at != pieces_.end() && at->first < block.end();
+       at = pieces_.erase(at)) {
+    run.pieces.push_back(std::move(at->second));
+  }
+  return run;
+}
+
+void Heap::Trim(Range range, std::vector<Piece>& unused) {
   auto at = pieces_.lower_bound(range.start);
   while (at != pieces_.end() && at->first + at->second.chunk.bytes <= range.end()) {
     const Range piece{at->first, at->second.chunk.bytes};
     held_ += piece.size - free_.Subtract(piece);  // Return() takes off its retired part too.
     vacant_.Remove(piece);
-    gaps_.Add(piece);
+    addresses_.Give(piece);
     unused.push_back(std::move(at->second));
     at = pieces_.erase(at);
   }
 }
 
-void Heap::Return(std::vector<Grant::Piece> unused) {
-  Bytes size = 0;
-  for (const Grant::Piece& piece : unused) size += piece.chunk.bytes;
-  ReturnPieces(connection_, gpu_, std::move(unused));
+void Heap::Return(std::vector<Piece> unused) {
+  const Bytes size = SizeOf(unused);
+  if (size > 0) ReturnPieces(connection_, gpu_, std::move(unused));
   // Until the agent has them they must show as unused, or it would refuse a sibling and not wait.
   held_ -= size;
-  DropEmptyRegions();
-}
-
-void Heap::DropEmptyRegions() {
-  std::vector<Reservation> empty;
-  const Lock lock(regions_mutex_);
-  for (auto at = regions_.begin(); at != regions_.end();) {
-    const Range usable{at->first, at->second.size() - kPage};
-    if (at->second.size() == kRegionSize || gaps_.StartingAt(usable.start) != usable) {
-      ++at;
-      continue;
-    }
-    gaps_.Remove(usable);
-    empty.push_back(std::move(at->second));
-    at = regions_.erase(at);
-  }
+  has_spares_ = spares_.bytes() > 0;
+  addresses_.DropEmptyRegions();
 }
 
 void Heap::Free(std::span<const Range> blocks) {
   const Lock lock(mutex_);
-  std::vector<Grant::Piece> unused;
-  for (Range block : blocks) {
-    free_.Add(block);
-    Trim(vacant_.Add(block), unused);
+  std::vector<Piece> unused;
+  for (const Range block : blocks) {
+    if (std::optional<Run> run = ExtractRun(block)) {
+      spares_.AddFreed(*std::move(run));
+    } else {
+      free_.Add(block);
+      Trim(vacant_.Add(block), unused);
+    }
   }
   Return(std::move(unused));
 }
 
 void Heap::Retire(Range block) {
   const Lock lock(mutex_);
-  std::vector<Grant::Piece> unused;
-  held_ -= block.size;
-  Trim(vacant_.Add(block), unused);
+  std::vector<Piece> unused;
+  if (std::optional<Run> run = ExtractRun(block)) {
+    unused = std::move(run->pieces);
+    addresses_.Give(run->addresses);
+  } else {
+    held_ -= block.size;
+    Trim(vacant_.Add(block), unused);
+  }
   Return(std::move(unused));
+}
+
+void Heap::Release(Bytes amount) {
+  const Lock lock(mutex_);
+  batches_.Reset();
+  Return(spares_.TakeOldest(amount));
+}
+
+void Heap::ForEachPiece(const std::function<void(Piece&)>& visit) {
+  for (auto& [start, piece] : pieces_) visit(piece);
+  spares_.ForEachPiece(visit);
 }
 
 void Heap::Pause(std::vector<MappedPiece>& pieces) {
   const Lock lock(mutex_);
   mutex_.Pause();
-  for (auto& [start, piece] : pieces_)
-    pieces.push_back({&piece, devices_, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  ForEachPiece([&, devices = devices_](Piece& piece) {
+    pieces.push_back({&piece, devices, kReadWrite});
+  });
 }
 
 std::vector<wire::Entry> Heap::ChunksOf(Range range, Bytes& offset) {
@@ -172,13 +225,14 @@ CUresult Heap::SetPeer(CUdevice peer, bool allowed) {
   if (peer == devices_[0] || allowed == (std::ranges::count(devices_, peer) > 0))
     return CUDA_SUCCESS;
   RangeSet mapped;
-  for (const auto& [start, piece] : pieces_) mapped.Add({start, piece.chunk.bytes});
+  ForEachPiece([&](const Piece& piece) {
+    if (piece.mapping.size() > 0) mapped.Add({piece.mapping.address(), piece.mapping.size()});
+  });
   auto apply = [&](bool on) {
     CUresult first = CUDA_SUCCESS;
     for (const auto& [start, size] : mapped.ranges()) {
-      const CUresult result =
-          SetAccess(driver_, start, size, {&peer, 1},
-                    on ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE);
+      const CUresult result = SetAccess(driver_, start, size, {&peer, 1},
+                                        on ? kReadWrite : CU_MEM_ACCESS_FLAGS_PROT_NONE);
       if (first == CUDA_SUCCESS) first = result;
     }
     return first;
@@ -193,12 +247,6 @@ CUresult Heap::SetPeer(CUdevice peer, bool allowed) {
     std::erase(devices_, peer);
   }
   return CUDA_SUCCESS;
-}
-
-bool Heap::Contains(CUdeviceptr address) {
-  const Lock lock(regions_mutex_);
-  return Covering(regions_, address, [](const Reservation& region) { return region.size(); }) !=
-         regions_.end();
 }
 
 }  // namespace gpuslice::shim

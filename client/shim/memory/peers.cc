@@ -4,6 +4,11 @@
 
 namespace gpuslice::shim {
 
+bool Peers::HasReaderOf(CUcontext owner) {
+  const Lock lock(mutex_);
+  return std::ranges::count(links_, owner, &Link::owner) > 0;
+}
+
 CUresult Peers::Add(const Link& link) {
   const Lock lock(mutex_);
   const CUresult result = apply_(link, true);

@@ -7,19 +7,19 @@
 #include "base/mutex.h"
 #include "client/shim/agent/lender.h"
 #include "client/shim/memory/exports.h"
+#include "client/shim/memory/pool_figures.h"
 
 namespace gpuslice::shim {
 
-// Charges stream-ordered pools for what they have reserved. A pool grows inside an allocation, but
-// shrinks at any synchronisation, so the charge is refreshed after those that the program asks for,
-// and now and then for the implicit ones. Thread-safe.
+// Charges stream-ordered pools for what they have reserved, and has them keep it until it is needed
+// elsewhere. The program sees the release threshold that it has set, and what that would have left
+// in the pool. Thread-safe.
 class Pools {
  public:
   Pools(const Driver& driver, Connection& connection, Lender& lender, Exports& exports)
       : driver_(driver), connection_(connection), lender_(lender), exports_(exports) {}
 
   void Add(CUmemoryPool pool, size_t gpu, bool managed);
-  bool Has(CUmemoryPool pool);
   // Runs `destroy`, and forgets the pool if that succeeds.
   CUresult Destroy(CUmemoryPool pool, const Lender::Call& destroy);
 
@@ -29,24 +29,34 @@ class Pools {
   // Keeps a copy of `fd` as long as the pool, so that its exporter stays charged.
   void Imported(CUmemoryPool pool, int fd);
 
-  // Runs `allocate`, which takes `size` from `pool`. Needs no agent unless the pool grows.
-  CUresult Allocate(CUmemoryPool pool, Bytes size, const Lender::Call& allocate,
-                    const Lender::Undo& undo);
+  // Runs `allocate`, which takes `size` from `pool`. Needs no agent unless the pool grows. Returns
+  // nullopt, having done nothing, for a pool that wasn't added.
+  std::optional<CUresult> Allocate(CUmemoryPool pool, Bytes size, const Lender::Call& allocate,
+                                   const Lender::Undo& undo);
 
-  // These two take no lock while no pool has memory.
+  // The program's own calls.
+  CUresult GetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value);
+  CUresult SetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value);
+  CUresult TrimTo(CUmemoryPool pool, size_t keep);
+
+  // These three take no lock while no pool has memory.
   void Refresh();
+  // Only a real trim shows how much live allocations pin. This makes those that were left out, for
+  // the pools that have any.
+  void MakeFiguresExact();
   // The driver trims only memory whose free the program has waited for. So this also repeats a trim
   // that left memory idle.
   void Synchronized();
-  // Has the GPU's pools give back what they aren't using.
-  void Trim(size_t gpu);
+  // Has the GPU's pools give back what they aren't using, until it makes `amount`.
+  void Release(size_t gpu, Bytes amount);
 
  private:
   struct Pool {
     size_t gpu = 0;
     bool managed = false;
-    Bytes charged = 0;
-    Bytes untrimmable = 0;  // What was still idle after the last trim.
+    std::optional<cuuint64_t> threshold;  // The program's, if the driver has been given no limit.
+    PoolFigures figures;                  // It is charged for what they show as reserved.
+    Bytes untrimmable = 0;                // What was still idle after the last trim.
     bool trim_again = false;
     bool shared = false;
     Bytes dropped = 0;  // Given up while it was shared.
@@ -55,10 +65,17 @@ class Pools {
   };
 
   Bytes Attribute(CUmemoryPool pool, CUmemPool_attribute attribute) const;
-  // Tells the agent of a change, and closes `loan`. Returns whether the slice is over its size.
-  bool Settle(Pool& pool, Bytes reserved, Bytes loan) GPUSLICE_REQUIRES(mutex_);
+  // Reads the pool's figures, tells the agent of a change, and closes `loan`. Returns whether the
+  // pool has put the slice over its size.
+  bool Settle(CUmemoryPool handle, Pool& pool, Bytes loan = 0) GPUSLICE_REQUIRES(mutex_);
+  // Ends a try of Allocate's.
+  CUresult Finish(CUmemoryPool handle, CUresult result, Bytes loan, const Lender::Undo& undo);
+  // Really trims it, and returns what that has freed.
+  Bytes Trim(CUmemoryPool handle, Pool& pool, Bytes keep) GPUSLICE_REQUIRES(mutex_);
+  // Returns the pool if its threshold is the shim's.
+  Pool* FindKeeping(CUmemoryPool handle) GPUSLICE_REQUIRES(mutex_);
   void Watch(const Pool& pool, std::vector<Exports::Hold> holds = {}) GPUSLICE_REQUIRES(mutex_);
-  void RefreshLocked(std::optional<size_t> trimmed = std::nullopt) GPUSLICE_REQUIRES(mutex_);
+  void Publish() GPUSLICE_REQUIRES(mutex_);
 
   const Driver& driver_;
   Connection& connection_;

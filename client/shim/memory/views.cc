@@ -48,7 +48,7 @@ std::vector<wire::Entry> Views::ChunksOf(CUdeviceptr address) {
   const Lock lock(mutex_);
   std::vector<wire::Entry> chunks;
   if (const auto at = views_.find(address); at != views_.end()) {
-    for (const Grant::Piece& piece : at->second.pieces) chunks.push_back(piece.chunk);
+    for (const Piece& piece : at->second.pieces) chunks.push_back(piece.chunk);
   }
   return chunks;
 }
@@ -57,7 +57,7 @@ void Views::Pause(std::vector<MappedPiece>& pieces) {
   const Lock lock(mutex_);
   mutex_.Pause();
   for (auto& [address, view] : views_) {
-    for (Grant::Piece& piece : view.pieces) pieces.push_back({&piece, view.devices, view.access});
+    for (Piece& piece : view.pieces) pieces.push_back({&piece, view.devices, view.access});
   }
 }
 

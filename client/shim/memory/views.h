@@ -22,7 +22,7 @@ struct View {
   std::vector<CUdevice> devices;
   CUmemAccess_flags access{};
   Reservation addresses;
-  std::vector<Grant::Piece> pieces;
+  std::vector<Piece> pieces;
 };
 
 // This process's views. Thread-safe.

@@ -23,12 +23,14 @@ const Driver& RealDriver() {
 Runtime::Runtime(std::unique_ptr<Connection> opened)
     : driver(RealDriver()),
       connection(std::move(opened)),
-      lender(*connection, [this](size_t gpu) { ReleaseCaches(gpu); }),
+      lender(*connection,
+             [this](size_t gpu, Lender::Extent extent) { ReleaseCaches(gpu, extent); }),
+      loan_cache(driver, *connection, lender),
       exports(*connection),
       views(driver, *connection),
       suspension(driver, *connection, views),
       pools(driver, *connection, lender, exports),
-      handles(exports),
+      handles(driver, exports, loan_cache),
       peers([this](const Peers::Link& link, bool allowed) {
         Arena* arena = gpus[link.owner_gpu].arena.get();
         const std::optional<CUdevice> reader = gpus[link.reader_gpu].device;
@@ -66,23 +68,33 @@ void Runtime::RunBackgroundThread(const std::atomic<bool>& exiting) {
 }
 
 void Runtime::HandleOrder(wire::Order order) {
+  wire::Gauges& gauges = connection->meter().gauges();
   if (order == wire::Order::kSuspend || order == wire::Order::kResume) {
-    wire::Gauges& gauges = connection->gauges();
-    SetGauge(gauges.order_result,
-             order == wire::Order::kSuspend ? suspension.Suspend({}) : suspension.Resume());
-    SetGauge(gauges.orders, gauges.orders + 1);
+    wire::StoreWord(gauges.order_result,
+                    order == wire::Order::kSuspend ? Suspend({}) : suspension.Resume());
+    wire::StoreWord(gauges.orders, gauges.orders + 1);
     return;
   }
   suspension.Unless([&] {
-    for (size_t gpu = 0; gpu < gpus.size(); ++gpu) ReleaseCaches(gpu);
-    if (order == wire::Order::kOverLimit && has_graph_memory)
-      captures.Unless([&] { TrimGraphs(); });
+    const bool over_limit = order == wire::Order::kOverLimit;
+    for (size_t gpu = 0; gpu < gpus.size(); ++gpu)
+      ReleaseCaches(gpu, over_limit ? Lender::Extent::kAll : Lender::Extent::kShortfall);
+    if (over_limit && has_graph_memory) captures.Unless([&] { TrimGraphs(); });
+    wire::StoreWord(gauges.recalls, gauges.recalls + 1);
   });
+}
+
+CUresult Runtime::Suspend(const CUcheckpointLockArgs& arguments) {
+  suspension.Unless([&] {
+    for (size_t gpu = 0; gpu < gpus.size(); ++gpu) ReleaseCaches(gpu, Lender::Extent::kAll);
+  });
+  return suspension.Suspend(arguments);
 }
 
 void Runtime::Refresh() {
   pools.Refresh();
   exports.RefreshIfAwaited();
+  for (size_t gpu = 0; gpu < gpus.size(); ++gpu) loan_cache.RepayCredit(gpu);
 }
 
 void Runtime::TrimGraphs() {
@@ -100,11 +112,19 @@ void Runtime::ForgetUploads() {
   }
 }
 
-void Runtime::ReleaseCaches(size_t gpu) {
+void Runtime::ReleaseCaches(size_t gpu, Lender::Extent extent) {
+  // The agent updates the shortfall as memory comes back. A little more saves the next recall.
+  auto wanted = [&]() -> Bytes {
+    const std::optional<Bytes> shortfall = connection->meter().Shortfall(gpu);
+    if (extent == Lender::Extent::kAll || !shortfall) return kMaxBytes;
+    return *shortfall > 0 ? *shortfall + Spares::kWholeChunk : 0;
+  };
   const RelaxedCapture relaxed(driver);
-  if (gpus[gpu].arena != nullptr) gpus[gpu].arena->Flush();
-  pools.Trim(gpu);
-  exports.Refresh();
+  // Chunks go first, since the agent can hand them on without the driver clearing them.
+  if (gpus[gpu].arena != nullptr && wanted() > 0) gpus[gpu].arena->Release(wanted());
+  if (wanted() > 0) exports.Refresh();
+  pools.Release(gpu, wanted());
+  loan_cache.Release(gpu, wanted());
 }
 
 std::optional<size_t> Runtime::GpuOf(CUdevice device) const {
@@ -166,7 +186,15 @@ CUresult Runtime::WaitBeforeFree(CUcontext context) {
   if (result == CUDA_SUCCESS && current != context) result = driver.cuCtxPushCurrent_v2(context);
   if (result != CUDA_SUCCESS) return result;
 
-  if (!captures.Unless([&] { result = driver.cuCtxSynchronize(); })) {
+  bool waited = true;
+  auto wait = [&] {
+    waited = captures.Unless([&] { result = driver.cuCtxSynchronize(); });
+    return waited && result == CUDA_SUCCESS;
+  };
+  const auto gpu_of_primary =
+      std::ranges::find(gpus, context, [](const Gpu& gpu) { return gpu.primary.load(); });
+  gpu_of_primary != gpus.end() && !captures.any() ? gpu_of_primary->primary_wait.Run(wait) : wait();
+  if (!waited) {
     // Only cuMemFree itself waits without touching the capture, so free something of the driver's.
     CUdeviceptr token = 0;
     auto allocate = [&] { return driver.cuMemAlloc_v2(&token, 1); };
@@ -180,14 +208,14 @@ CUresult Runtime::WaitBeforeFree(CUcontext context) {
   return result;
 }
 
-CUresult Runtime::Query(size_t gpu, Bytes& size, Bytes& used) {
-  Refresh();
+CUresult Runtime::Query(size_t gpu, UsageMeter::Usage& usage) {
+  if (const std::optional<UsageMeter::Usage> shown = connection->meter().ReadUsage(gpu)) {
+    usage = *shown;
+    return CUDA_SUCCESS;
+  }
   const std::optional<Answer> answer =
       connection->Ask({.head = {.op = wire::Op::kQuery, .gpu = static_cast<uint8_t>(gpu)}});
-  if (answer) {
-    size = answer->head.bytes;
-    used = answer->head.used;
-  }
+  if (answer) usage = {answer->head.bytes, answer->head.used};
   return ResultOf(answer);
 }
 
@@ -202,10 +230,9 @@ void Runtime::EndContext(CUcontext context) {
   peers.RemoveIf(
       [&](const Peers::Link& link) { return link.reader == context || link.owner == context; });
   views.CloseAllOf(context);
+  loan_cache.ReleasePointers(*gpu);
   if (gpus[*gpu].arena != nullptr) gpus[*gpu].arena->FreeAllOf(context);
-  for (auto& [address, pointer] :
-       lent.TakeIf([&](const LentPointer& each) { return each.context == context; }))
-    exports.Release(std::move(pointer.charge));
+  for (LentPointer& pointer : lent.TakeAllOf(context)) exports.Release(std::move(pointer.charge));
   used_code.Clear();
   connection->Settle(*gpu, {.contexts = -1});
 }

@@ -10,6 +10,7 @@
 #include "client/shim/memory/arena.h"
 #include "client/shim/memory/captures.h"
 #include "client/shim/memory/handles.h"
+#include "client/shim/memory/lent_pointers.h"
 #include "client/shim/memory/peers.h"
 #include "client/shim/memory/pools.h"
 #include "client/shim/memory/views.h"
@@ -17,6 +18,7 @@
 #include "client/shim/runtime/tool.h"
 #include "client/shim/runtime/used_code.h"
 #include "client/shim/support/locked_map.h"
+#include "client/shim/support/shared_wait.h"
 
 namespace gpuslice::shim {
 
@@ -30,10 +32,7 @@ struct Runtime {
     std::optional<CUdevice> device;  // Unset if CUDA_VISIBLE_DEVICES hides it.
     std::unique_ptr<Arena> arena;    // Null then, and with the driver's allocator.
     std::atomic<CUcontext> primary;  // While it is active. It changes under `context_mutex`.
-  };
-  struct LentPointer {
-    CUcontext context;
-    std::shared_ptr<Charge> charge;
+    SharedWait primary_wait;
   };
   struct GraphMemory {
     size_t gpu;
@@ -64,8 +63,13 @@ struct Runtime {
   // Waits for the context's work as cuMemFree does, and breaks only the captures that it would.
   CUresult WaitBeforeFree(CUcontext context);
 
-  // Asks the agent for the slice's size and use on a GPU.
-  CUresult Query(size_t gpu, Bytes& size, Bytes& used);
+  // Finds the slice's size and use on a GPU, usually without the agent.
+  CUresult Query(size_t gpu, UsageMeter::Usage& usage);
+
+  // Gives back what the process holds and isn't using. This is all that a recall does.
+  void ReleaseCaches(size_t gpu, Lender::Extent extent);
+  // The same for all caches, followed by Suspension::Suspend.
+  CUresult Suspend(const CUcheckpointLockArgs& arguments);
 
   void BeginContext(CUcontext context, size_t gpu);
   // Frees what belonged to a context that has been destroyed.
@@ -77,6 +81,7 @@ struct Runtime {
   const std::unique_ptr<Connection> connection;
   const Tool tool = FindTool();
   Lender lender;
+  LoanCache loan_cache;
   Exports exports;
   Views views;
   Suspension suspension;
@@ -87,14 +92,13 @@ struct Runtime {
   UsedCode used_code;
   std::vector<Gpu> gpus;
 
-  Mutex context_mutex;                       // Held while a context is made or destroyed.
-  LockedMap<CUcontext, size_t> contexts;     // Those made through the hooks, and their GPUs.
-  LockedMap<CUdeviceptr, LentPointer> lent;  // The driver's own pointers.
+  Mutex context_mutex;                    // Held while a context is made or destroyed.
+  LockedMap<CUcontext, size_t> contexts;  // Those made through the hooks, and their GPUs.
+  LentPointers lent;
   LockedMap<CUgraphExec, GraphMemory> graphs;
   std::atomic<bool> has_graph_memory = false;
 
  private:
-  void ReleaseCaches(size_t gpu);
   void TrimGraphs();
   void Refresh();
   void HandleOrder(wire::Order order);

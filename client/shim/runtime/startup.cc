@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/layout.h"
 #include "client/shim/runtime/checkpoint_barrier.h"
 #include "client/shim/support/slice_dir.h"
 
@@ -40,7 +41,7 @@ void AfterFork(bool in_child) GPUSLICE_RELEASES(fork_mutex, PrivateFd::mutex) {
 
 // Returns the loan on each GPU. A slice with no room for it leaves cuInit to the headroom.
 std::vector<Bytes> BorrowForInit(Connection& connection) {
-  Lender lender(connection, [](size_t) {});
+  Lender lender(connection, [](size_t, Lender::Extent) {});
   std::vector<Bytes> loans(connection.gpu_uuids().size());
   const Bytes cost = kInitCost + (FindTool() == Tool::kProfiler ? kProfilerCost : 0);
   for (size_t gpu = 0; gpu < loans.size(); ++gpu) lender.Borrow(gpu, cost, loans[gpu]);
@@ -55,7 +56,7 @@ void StartThread(void* (*body)(void*), void* argument) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_t thread;
   if (pthread_create(&thread, nullptr, body, argument) == 0) {
-    pthread_setname_np(thread, "gpuslice");
+    pthread_setname_np(thread, layout::kShimThread);
     pthread_detach(thread);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

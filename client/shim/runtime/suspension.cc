@@ -39,7 +39,10 @@ CUresult Suspension::Park() {
     const CUdeviceptr address = mapped.piece->mapping.address();
     parked_.push_back({std::move(mapped), address, std::move(answer->fds[0])});
   }
-  for (const Parked& parked : parked_) parked.mapped.piece->mapping.Reset();
+  for (const Parked& parked : parked_) {
+    parked.mapped.piece->mapping.Reset();
+    parked.mapped.piece->memory.Reset();
+  }
   return CUDA_SUCCESS;
 }
 
@@ -70,14 +73,11 @@ CUresult Suspension::Resume() {
   if (!suspended_) return CUDA_SUCCESS;
   for (; !parked_.empty(); parked_.pop_back()) {
     const auto& [mapped, address, fd] = parked_.back();
-    const Bytes size = mapped.piece->chunk.bytes;
-    MemHandle memory;
-    CUresult result = memory.Import(driver_, fd.get());
-    if (result == CUDA_SUCCESS) result = mapped.piece->mapping.Map(driver_, address, size, memory);
-    if (result == CUDA_SUCCESS)
-      result = SetAccess(driver_, address, size, mapped.devices, mapped.access);
+    CUresult result = mapped.piece->memory.Import(driver_, fd.get());
+    if (result == CUDA_SUCCESS && address != 0)
+      result = MapPieces(driver_, address, {mapped.piece, 1}, mapped.devices, mapped.access);
     // The barrier stays closed, and the next call goes on from here.
-    if (result != CUDA_SUCCESS) return result;
+    if (result != CUDA_SUCCESS) return result == kNoRoomToMap ? CUDA_ERROR_OUT_OF_MEMORY : result;
   }
   suspended_ = false;
   connection_.SetSuspended(false);

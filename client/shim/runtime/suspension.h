@@ -33,8 +33,8 @@ class Suspension {
  private:
   struct Parked {
     MappedPiece mapped;
-    CUdeviceptr address;
-    PrivateFd fd;  // Keeps the data, whatever becomes of the agent.
+    CUdeviceptr address;  // 0 if it wasn't mapped.
+    PrivateFd fd;         // Keeps the data, whatever becomes of the agent.
   };
 
   CUresult AwaitIdle(CUcheckpointLockArgs arguments);
