@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "common/lookup.h"
@@ -30,6 +31,11 @@ void RaiseFileLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  // Once a process has threads, the kernel stalls it for milliseconds whenever its table of fds
+  // grows.
+  constexpr rlim_t kTableSize = 1 << 16;
+  const auto last = static_cast<int>(std::min(limit.rlim_max, kTableSize) - 1);
+  const UniqueFd grown(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, last));
 }
 
 }  // namespace gpuslice

@@ -34,6 +34,12 @@ def test_what_the_driver_takes_unasked_comes_out_of_the_slice(agent, case):
     assert program.wait() == 0, program.errors()
 
 
+@pytest.mark.parametrize("allocator", ["arena", "driver"])
+def test_a_recall_does_not_wait_for_a_running_kernel(agent, allocator):
+    program = agent.run(f"--memory 6Gi --allocator {allocator}", *card.python("recalled.py"))
+    assert program.wait() == 0, program.errors()
+
+
 def test_compute_sanitizer_finds_an_overrun(agent):
     assert "ERROR SUMMARY: 0 errors" in under(agent, "compute-sanitizer", offset=0)
     assert "Invalid __global__ read" in under(agent, "compute-sanitizer", offset=1000)

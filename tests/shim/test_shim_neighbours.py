@@ -64,7 +64,9 @@ def test_a_slice_that_lacks_a_little_can_still_borrow(agent, sold_out):
     (tenant, *_), hog = sold_out
     assert tenant.do("context") == tenant.do("create 16") == hog.do("hog") == "ok"
     agent.simulator("fail", "cuMemCreate", "2", "times=1000000", "program=gpuslice-agent")
-    assert tenant.do("destroy") == hog.do("hog") == "ok"
+    assert tenant.do("destroy") == "ok"
+    assert tenant.do("alloc 8192") == "CUDA_ERROR_OUT_OF_MEMORY"  # This empties its caches.
+    assert hog.do("hog") == "ok"
     agent.simulator("clear")
     for mib in (2, 100, 1024):
         assert agent.metric("gpuslice_slice_missing_bytes") > 0

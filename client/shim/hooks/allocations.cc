@@ -1,6 +1,7 @@
 // cuMemAlloc and its kin: from the arena, or as loans.
 
 #include "client/shim/hooks/handlers.h"
+#include "client/shim/memory/quick_free.h"
 
 namespace gpuslice::shim {
 namespace {
@@ -48,7 +49,8 @@ CUresult AllocateSmall(Runtime& rt, CUdeviceptr* address, Bytes size, CUcontext 
     if (const Bytes loan = rt.lender.BorrowIfIdle(gpu, kPage); loan > 0) {
       rt.connection->Settle(gpu, {.lent = kPage, .open = -loan});
     } else {
-      rt.driver.cuMemFree_v2(std::exchange(*address, 0));
+      FreeWithoutWaiting(rt.driver, context, {address, 1});
+      *address = 0;
       result = CUDA_ERROR_OUT_OF_MEMORY;
     }
   }

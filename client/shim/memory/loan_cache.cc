@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "client/shim/memory/captures.h"
+#include "client/shim/memory/quick_free.h"
 #include "client/shim/support/range_set.h"
 
 namespace gpuslice::shim {
@@ -95,14 +95,16 @@ bool LoanCache::PutCredit(size_t gpu, const wire::Loans& loans) {
   return ChangeCredit(gpu, loans.lent, loans.unlisted);
 }
 
-void LoanCache::Free(const Entry& entry) const {
-  CUcontext context = entry.kind.context;
-  if (context == nullptr) {
-    driver_.cuMemRelease(entry.object);
-  } else if (driver_.cuCtxPushCurrent_v2(context) == CUDA_SUCCESS) {
-    driver_.cuMemFree_v2(entry.object);
-    driver_.cuCtxPopCurrent_v2(&context);
+void LoanCache::Free(const std::vector<Entry>& entries) const {
+  std::map<CUcontext, std::vector<CUdeviceptr>> pointers;
+  for (const auto& [kind, object] : entries) {
+    if (kind.context == nullptr) {
+      driver_.cuMemRelease(object);
+    } else {
+      pointers[kind.context].push_back(object);
+    }
   }
+  for (const auto& [context, addresses] : pointers) FreeWithoutWaiting(driver_, context, addresses);
 }
 
 void LoanCache::ReleaseSome(size_t gpu, Bytes amount, bool only_pointers) {
@@ -119,8 +121,7 @@ void LoanCache::ReleaseSome(size_t gpu, Bytes amount, bool only_pointers) {
   if (lent == 0 && credit == wire::Loans{}) return;
   if (lent > 0) batches_.Reset();
   lock.unlock();
-  const RelaxedCapture relaxed(driver_);
-  for (const Entry& entry : released) Free(entry);
+  Free(released);
   connection_.Settle(gpu, {.lent = -lent - credit.lent, .unlisted = -credit.unlisted});
   lock.lock();
   Count(gpu, -lent - credit.unlisted);

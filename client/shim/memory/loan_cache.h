@@ -64,7 +64,7 @@ class LoanCache {
   Entry Extract(Age age) GPUSLICE_REQUIRES(mutex_);
   bool ChangeCredit(size_t gpu, Bytes lent, Bytes unlisted);
   void ReleaseSome(size_t gpu, Bytes amount, bool only_pointers);
-  void Free(const Entry& entry) const;
+  void Free(const std::vector<Entry>& entries) const;
   void Count(size_t gpu, Bytes change) GPUSLICE_REQUIRES(mutex_);
 
   const Driver& driver_;

@@ -186,15 +186,7 @@ CUresult Runtime::WaitBeforeFree(CUcontext context) {
   if (result == CUDA_SUCCESS && current != context) result = driver.cuCtxPushCurrent_v2(context);
   if (result != CUDA_SUCCESS) return result;
 
-  bool waited = true;
-  auto wait = [&] {
-    waited = captures.Unless([&] { result = driver.cuCtxSynchronize(); });
-    return waited && result == CUDA_SUCCESS;
-  };
-  const auto gpu_of_primary =
-      std::ranges::find(gpus, context, [](const Gpu& gpu) { return gpu.primary.load(); });
-  gpu_of_primary != gpus.end() && !captures.any() ? gpu_of_primary->primary_wait.Run(wait) : wait();
-  if (!waited) {
+  if (!captures.Unless([&] { result = driver.cuCtxSynchronize(); })) {
     // Only cuMemFree itself waits without touching the capture, so free something of the driver's.
     CUdeviceptr token = 0;
     auto allocate = [&] { return driver.cuMemAlloc_v2(&token, 1); };

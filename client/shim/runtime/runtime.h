@@ -18,7 +18,6 @@
 #include "client/shim/runtime/tool.h"
 #include "client/shim/runtime/used_code.h"
 #include "client/shim/support/locked_map.h"
-#include "client/shim/support/shared_wait.h"
 
 namespace gpuslice::shim {
 
@@ -32,7 +31,6 @@ struct Runtime {
     std::optional<CUdevice> device;  // Unset if CUDA_VISIBLE_DEVICES hides it.
     std::unique_ptr<Arena> arena;    // Null then, and with the driver's allocator.
     std::atomic<CUcontext> primary;  // While it is active. It changes under `context_mutex`.
-    SharedWait primary_wait;
   };
   struct GraphMemory {
     size_t gpu;

@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "base/mutex.h"
-#include "client/shim/support/pause.h"
 
 namespace gpuslice::shim {
 
@@ -14,7 +13,7 @@ class GPUSLICE_LOCKABLE BriefMutex {
   void lock() GPUSLICE_ACQUIRES() {
     for (int tries = 0; tries < kTries; ++tries) {
       if (mutex_.try_lock()) return;
-      for (int pauses = 0; pauses < kPausesPerTry; ++pauses) SpinPause();
+      for (int pauses = 0; pauses < kPausesPerTry; ++pauses) Pause();
     }
     mutex_.lock();
   }
@@ -24,6 +23,12 @@ class GPUSLICE_LOCKABLE BriefMutex {
  private:
   static constexpr int kTries = 24;
   static constexpr int kPausesPerTry = 128;  // A few microseconds.
+
+  static void Pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
 
   std::mutex mutex_;
 };

@@ -27,6 +27,15 @@ def counting():
     return source("add.u64 %x, %x, 1;")
 
 
+def waiting():
+    """Runs until its target isn't 0."""
+    return source("""
+        .reg .pred %zero;
+        AGAIN: ld.volatile.u64 %x, [%out];
+        setp.eq.u64 %zero, %x, 0;
+        @%zero bra AGAIN;""")
+
+
 def allocating(size):
     """Stores the address that malloc gives it."""
     body = f"""
