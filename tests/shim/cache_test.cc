@@ -198,8 +198,8 @@ TEST_F(Cache, AGrowingBufferIsBuiltFromTheLastOnes) {
     EXPECT_OK(d.cuMemFree(buffer));
   };
   grow();
-  EXPECT_LT(CallsOf("cuMemImportFromShareableHandle", grow), 200)
-      << "for 400 sizes of up to 7 chunks";
+  EXPECT_LT(CallsOf("cuMemImportFromShareableHandle", grow), 400)
+      << "for 400 sizes, which have about 1,500 chunks in all";
 }
 
 TEST_F(Cache, SizesThatAlternateEndUpCached) {

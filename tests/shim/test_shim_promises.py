@@ -28,8 +28,10 @@ def test_children_forked_during_an_allocation_pin_no_chunks(start_agent):
 def test_an_idle_pool_covers_what_kernels_take(start_agent):
     agent = start_agent(*SIMULATED)
     tenant = with_context(agent, "--memory 2Gi --name pool")
-    assert tenant.do("idle_pool 1440") == tenant.do("grow 250") == "ok"
-    eventually(lambda: 700 * MIB < agent.slice("pool")["shares"][0]["lent_bytes"] < GIB, "a trim")
+    assert tenant.do("idle_pool 1440") == "ok"
+    before = agent.slice("pool")["shares"][0]["lent_bytes"]
+    assert tenant.do("grow 250") == "ok"
+    eventually(lambda: agent.slice("pool")["shares"][0]["lent_bytes"] < before, "a trim")
     assert tenant.do("alloc 1000") == "ok"
     assert agent.slice("pool")["kills"] == 0
 

@@ -143,7 +143,11 @@ CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, 
   rt.pools.MakeFiguresExact();
   rt.exports.RefreshIfAwaited();
   UsageMeter::Usage usage;
-  if (const std::optional<size_t> gpu = rt.CurrentGpu()) result = rt.Query(*gpu, usage);
+  if (const std::optional<size_t> gpu = rt.CurrentGpu()) {
+    // Memory that the driver has taken unasked shows in its own figure before the agent knows.
+    const bool changed = free != nullptr && rt.gpus[*gpu].card_free.exchange(*free) != *free;
+    result = changed ? rt.Measure(*gpu, usage) : rt.Query(*gpu, usage);
+  }
   if (free != nullptr) *free = usage.size - usage.used;
   if (total != nullptr) *total = usage.size;
   return result;

@@ -205,6 +205,10 @@ CUresult Runtime::Query(size_t gpu, UsageMeter::Usage& usage) {
     usage = *shown;
     return CUDA_SUCCESS;
   }
+  return Measure(gpu, usage);
+}
+
+CUresult Runtime::Measure(size_t gpu, UsageMeter::Usage& usage) {
   const std::optional<Answer> answer =
       connection->Ask({.head = {.op = wire::Op::kQuery, .gpu = static_cast<uint8_t>(gpu)}});
   if (answer) usage = {answer->head.bytes, answer->head.used};

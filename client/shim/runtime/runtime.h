@@ -31,6 +31,7 @@ struct Runtime {
     std::optional<CUdevice> device;  // Unset if CUDA_VISIBLE_DEVICES hides it.
     std::unique_ptr<Arena> arena;    // Null then, and with the driver's allocator.
     std::atomic<CUcontext> primary;  // While it is active. It changes under `context_mutex`.
+    std::atomic<size_t> card_free;   // What the driver said at the last cuMemGetInfo.
   };
   struct GraphMemory {
     size_t gpu;
@@ -63,6 +64,8 @@ struct Runtime {
 
   // Finds the slice's size and use on a GPU, usually without the agent.
   CUresult Query(size_t gpu, UsageMeter::Usage& usage);
+  // The same, by having the agent measure it.
+  CUresult Measure(size_t gpu, UsageMeter::Usage& usage);
 
   // Gives back what the process holds and isn't using. This is all that a recall does.
   void ReleaseCaches(size_t gpu, Lender::Extent extent);
