@@ -311,7 +311,7 @@ class Bench:
                     [timed(agent, "ResizeSlice", slice=i, bytes=size) for i, size in sizes]
                 )
                 agent.channel.close()
-        add("Grow a slice by 1 GiB, ms", grown, table.under(5))
+        add("Grow a slice by 1 GiB, ms", grown, table.under(1))
         add("Make a 10 GiB slice, ms", made, table.under(50))
         add("Start the agent and take the whole card, ms", holding, table.under(500))
         add("Start it with `--on-demand`, ms", idle)
