@@ -4,8 +4,12 @@ project(gpuslice VERSION 0.1.0 LANGUAGES C CXX)
 option(GPUSLICE_TESTS "Build the tests" ON)
 option(GPUSLICE_POD_ONLY "Build only the code that runs in pods, which needs no gRPC" OFF)
 set(GPUSLICE_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+set(GPUSLICE_BUNDLED "" CACHE PATH "A prefix with the libraries to put in the packages")
 
 include(cmake/Settings.cmake)
+if(GPUSLICE_BUNDLED)
+  include(cmake/Bundled.cmake)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 include(cmake/StandIn.cmake)
@@ -21,7 +25,7 @@ set(folders
 set(test_folders tests/conformance tests/shim)
 if(NOT GPUSLICE_POD_ONLY)
   list(APPEND folders
-    common protos control keeper
+    loader common protos control keeper
     agent/hardware agent/limits agent/telemetry agent/memory agent/slice agent/session
     agent/placement agent/state agent/api agent/node agent
     plugin/kube plugin/container plugin/ldcache plugin/slices plugin/scheduling plugin/deviceplugin

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/doctor/cdi_check.h"
 #include "cli/doctor/gpu_checks.h"
+#include "cli/doctor/host_checks.h"
 #include "cli/doctor/kubelet_checks.h"
 #include "cli/find_agent.h"
 #include "cli/status_text.h"
@@ -106,8 +107,11 @@ GpuFindings CheckSomeGpus(const DoctorOptions& options, const Machine& machine,
                           const absl::StatusOr<v1::Status>& agent) {
   if (!options.simulate.empty()) return CheckSimulatedGpus(machine, options.simulate);
   if (agent.ok()) {
-    AgentsGpus gpus{agent->drain() == v1::DRAIN_DONE, agent->simulated(), agent->driver_version(),
-                    agent->cuda_library()};
+    AgentsGpus gpus{agent->drain() == v1::DRAIN_DONE,
+                    agent->simulated(),
+                    agent->driver_version(),
+                    agent->cuda_library(),
+                    {agent->warnings().begin(), agent->warnings().end()}};
     for (const v1::Gpu& gpu : agent->gpus()) {
       if (!IsLost(gpu)) gpus.names.push_back(gpu.name());
     }
@@ -162,6 +166,7 @@ absl::Status Doctor(const DoctorOptions& options) {
   };
 
   const std::pair<const char*, Findings> report[] = {
+      {"host", if_seen(CheckHost(machine, node.is_node))},
       {"driver", gpus.driver},
       {"vmm", gpus.vmm},
       {"imex", gpus.imex},

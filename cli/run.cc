@@ -101,13 +101,18 @@ absl::StatusOr<int> RunInSlice(const RunOptions& options, AgentClient& agent,
   };
 
   ASSIGN_OR_RETURN(const v1::Status status, agent.GetStatus());
-  ASSIGN_OR_RETURN(const std::vector<std::string> environment,
-                   MakeView(agent.state_dir(), status, slice));
+  ASSIGN_OR_RETURN(const View view, MakeView(agent.state_dir(), status, slice));
+  auto mount_view = [&] {
+    const absl::Status mounted = MountView(view);
+    if (!mounted.ok() && !absl::IsPermissionDenied(mounted))
+      Say(Message(mounted) + "; only a program that keeps its LD_LIBRARY_PATH will see the slice");
+  };
   if (status.simulated()) Say("the GPUs are simulated; no kernel will run");
   const absl::StatusOr<int> exit =
-      foreground.Run(options.command, environment, [&](pid_t pid, int wait_status) {
-        if (own) own->Reaped(pid, wait_status);
-      });
+      foreground.Run(options.command, EnvironmentFor(view, slice.shares_size()), mount_view,
+                     [&](pid_t pid, int wait_status) {
+                       if (own) own->Reaped(pid, wait_status);
+                     });
   if (!exit.ok()) {
     ExitStatus("gpuslice", exit.status());
     return absl::IsNotFound(exit.status()) ? 127 : 126;  // As a shell would.
@@ -120,7 +125,7 @@ absl::StatusOr<int> RunInSlice(const RunOptions& options, AgentClient& agent,
 
 absl::StatusOr<int> Run(const RunOptions& options) {
   Foreground foreground;
-  LeaveEnclosingSlices();
+  RETURN_IF_ERROR(LeaveEnclosingSlices());
   // The agent may be restarting, and another command's private one may end just as it is found.
   for (const absl::Time give_up = absl::Now() + kLongestAgentRestart;;) {
     std::optional<PrivateAgent> own;

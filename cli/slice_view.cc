@@ -10,7 +10,6 @@
 #include "base/layout.h"
 #include "common/driver_files.h"
 #include "common/lookup.h"
-#include "common/probe.h"
 #include "common/status_macros.h"
 
 namespace gpuslice::cli {
@@ -66,20 +65,20 @@ absl::StatusOr<Links> PlanLinks(const fs::path& slice_dir, const v1::Status& sta
 
 }  // namespace
 
-void LeaveEnclosingSlices() {
+absl::Status LeaveEnclosingSlices() {
   const char* path = getenv(kLibraryPath);
-  if (path == nullptr) return;
+  if (path == nullptr) return UnmountEnclosingView();
   std::vector<std::string> directories = absl::StrSplit(path, ':');
   std::erase_if(directories, [](const std::string& directory) {
     std::error_code ignored;
     return fs::is_symlink(fs::path(directory) / layout::kBesideShim / layout::kSliceDir, ignored);
   });
   setenv(kLibraryPath, absl::StrJoin(directories, ":").c_str(), 1);
+  return UnmountEnclosingView();
 }
 
-absl::StatusOr<std::vector<std::string>> MakeView(const fs::path& state_dir,
-                                                  const v1::Status& status,
-                                                  const v1::Slice& slice) {
+absl::StatusOr<View> MakeView(const fs::path& state_dir, const v1::Status& status,
+                              const v1::Slice& slice) {
   const fs::path slice_dir = state_dir / layout::kSlicesDir / slice.spec().id();
   const fs::path view = slice_dir / "lib";
   if (view.native().find_first_of(":;$") != std::string::npos) {
@@ -98,18 +97,16 @@ absl::StatusOr<std::vector<std::string>> MakeView(const fs::path& state_dir,
     if (symlink(target.c_str(), (view / name).c_str()) != 0)
       return FileError("make the link", view / name);
   }
+  return View{view, links};
+}
 
+std::vector<std::string> EnvironmentFor(const View& view, int gpus) {
   const char* path = getenv(kLibraryPath);
-  std::map<std::string, std::string> changes = {
-      {kLibraryPath,
-       path != nullptr && *path != '\0' ? absl::StrCat(view.string(), ":", path) : view.string()}};
-  ASSIGN_OR_RETURN(const int real_gpus, status.simulated() ? 0 : CountGpus("/dev"));
-  // Some frameworks can't read UUIDs there, so it is set only when GPUs have to be hidden.
-  if (getenv(kVisibleDevices) != nullptr || real_gpus > slice.shares_size()) {
-    changes[kVisibleDevices] = absl::StrJoin(
-        slice.shares(), ",",
-        [](std::string* out, const v1::Share& share) { out->append(share.gpu_uuid()); });
-  }
+  std::map<std::string, std::string> changes = {{kLibraryPath, view.dir}};
+  if (path != nullptr && *path != '\0') absl::StrAppend(&changes[kLibraryPath], ":", path);
+  // The caller's setting is about the machine's GPUs. The slice's are numbered from 0.
+  for (int gpu = 0; gpu < gpus && getenv(kVisibleDevices) != nullptr; ++gpu)
+    absl::StrAppend(&changes[kVisibleDevices], gpu > 0 ? "," : "", gpu);
   std::vector<std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!changes.contains(std::string(*entry, strcspn(*entry, "="))))

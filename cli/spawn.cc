@@ -6,7 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <future>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
@@ -78,6 +83,7 @@ Foreground::Foreground() {
 
 absl::StatusOr<int> Foreground::Run(const std::vector<std::string>& command,
                                     const std::vector<std::string>& environment,
+                                    const std::function<void()>& prepare,
                                     const std::function<void(pid_t, int)>& reaped) {
   // A signal from before the command's start would reach it too early to be handled.
   sigset_t pending;
@@ -90,7 +96,16 @@ absl::StatusOr<int> Foreground::Run(const std::vector<std::string>& command,
   posix_spawnattr_setsigmask(&spawner.attributes, &inherited_);
   posix_spawnattr_setsigdefault(&spawner.attributes, &not_ignored_);
   posix_spawnattr_setflags(&spawner.attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  ASSIGN_OR_RETURN(const pid_t child, spawner.Spawn(command, Pointers(environment).data()));
+  std::promise<absl::StatusOr<pid_t>> started;
+  absl::Notification ended;
+  // The command may ask for a signal at its parent's death, and its parent is this thread.
+  const std::jthread parent([&] {
+    prepare();
+    started.set_value(spawner.Spawn(command, Pointers(environment).data()));
+    ended.WaitForNotification();
+  });
+  const absl::Cleanup end = [&] { ended.Notify(); };
+  ASSIGN_OR_RETURN(const pid_t child, started.get_future().get());
 
   while (true) {
     siginfo_t info;

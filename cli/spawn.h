@@ -22,9 +22,11 @@ class Foreground {
 
   // Returns the command's exit status, or 128 plus the signal that ended it. Its orphans become
   // this process's children; `reaped` is told of every other child that ends. NotFound and
-  // PermissionDenied mean that the command couldn't be executed.
+  // PermissionDenied mean that the command couldn't be executed. `prepare` runs first, in a thread
+  // that only starts the command.
   absl::StatusOr<int> Run(const std::vector<std::string>& command,
                           const std::vector<std::string>& environment,
+                          const std::function<void()>& prepare,
                           const std::function<void(pid_t, int wait_status)>& reaped);
 
  private:

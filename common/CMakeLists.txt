@@ -2,7 +2,7 @@
 add_library(common STATIC
   daemon.cc driver_files.cc files.cc lookup.cc printable.cc probe.cc size.cc state_dir.cc text.cc worker.cc)
 target_compile_definitions(common PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(common PUBLIC base absl::cleanup absl::statusor absl::str_format absl::strings
+target_link_libraries(common PUBLIC base loader absl::cleanup absl::statusor absl::str_format absl::strings
                                     absl::synchronization absl::time spdlog::spdlog)
 
 add_library(http_server STATIC http_server.cc tcp_listener.cc)

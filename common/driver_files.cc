@@ -4,6 +4,8 @@
 #include <initializer_list>
 
 #include "common/lookup.h"
+#include "common/status_macros.h"
+#include "loader/ld_cache.h"
 
 namespace gpuslice {
 namespace {
@@ -49,20 +51,40 @@ Found Find(const fs::path& root, std::initializer_list<const char*> directories,
   return none;
 }
 
+Found FindInLdCache(const fs::path& root, const std::string& name) {
+  Found file = ResolveUnder(root, "etc/ld.so.cache");
+  if (!file.ok() || !file->has_value()) return file;
+  ASSIGN_OR_RETURN(const std::string cache, ReadFile(file->value_or("")));
+  for (const fs::path path : loader::ListLdCache(cache)) {
+    if (path.filename() == name) return ResolveUnder(root, path);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Found FindDriverLibrary(const fs::path& root, const std::string& name) {
   // The 64-bit directories come first: plain lib/ has the 32-bit driver on some systems.
-  return Find(root,
-              {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "lib64",
-               "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "usr/local/nvidia/lib64",
-               "usr/local/lib", "usr/local/glibc/usr/lib", "usr/lib", "lib"},
-              name);
+  Found found =
+      Find(root,
+           {"", "usr/lib/" GPUSLICE_MULTIARCH, "usr/lib64", "lib64", "lib/" GPUSLICE_MULTIARCH,
+            "usr/lib/" GPUSLICE_MULTIARCH "/nvidia/current",
+            "lib/" GPUSLICE_MULTIARCH "/nvidia/current", "usr/lib/nvidia/tesla",
+            "usr/local/nvidia/lib64", "usr/local/lib", "usr/local/glibc/usr/lib", "usr/lib", "lib"},
+           name);
+  if (found.ok() ? found->has_value() : !absl::IsPermissionDenied(found.status())) return found;
+  Found cached = FindInLdCache(root, name);
+  const bool decides =
+      cached.ok() ? cached->has_value() : !absl::IsPermissionDenied(cached.status());
+  return decides ? cached : found;
 }
 
 Found FindDriverProgram(const fs::path& root, const std::string& name) {
   // Where the driver has a directory of its own, usr/bin may have only a script that leads there.
-  return Find(root, {"usr/local/nvidia/bin", "usr/bin", "bin", "usr/local/bin", "usr/sbin"}, name);
+  return Find(root,
+              {"", "usr/local/nvidia/bin", "usr/libexec/nvidia/tesla/bin", "usr/bin", "bin",
+               "usr/local/bin", "usr/sbin"},
+              name);
 }
 
 }  // namespace gpuslice

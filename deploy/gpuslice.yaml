@@ -223,8 +223,9 @@ spec:
       volumes:
         - name: state
           hostPath: {path: "/var/lib/gpuslice", type: DirectoryOrCreate}
+        # The kubelet's --root-dir doesn't move this one.
         - name: device-plugins
-          hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
         - name: pod-resources
           hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
         - name: cdi

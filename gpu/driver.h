@@ -71,6 +71,7 @@ namespace gpuslice {
   X(cuCheckpointProcessLock)                  \
   X(cuCheckpointProcessUnlock)                \
   X(cuFuncGetAttribute)                       \
+  X(cuGraphChildGraphNodeGetGraph)            \
   X(cuGreenCtxDestroy)                        \
   X(cuKernelGetAttribute)                     \
   X(cuLibraryUnload)

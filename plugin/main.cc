@@ -7,6 +7,7 @@
 #include "base/layout.h"
 #include "common/daemon.h"
 #include "common/http_server.h"
+#include "common/kubelet_dirs.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "common/worker.h"

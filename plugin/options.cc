@@ -33,7 +33,7 @@ void Describe(CLI::App& app, Options& options) {
     app.add_option(name, path, help)->type_name("DIR")->check(CheckAbsolute, "");
   };
   add_path("--state-dir", options.paths.state_dir, "The agent's; the same path on the host");
-  add_path("--kubelet-dir", options.kubelet_dir, "Has device-plugins/ and pod-resources/");
+  add_path("--kubelet-dir", options.kubelet_dir, "The kubelet's --root-dir");
   add_path("--cdi-dir", options.cdi_dir, "Where the container runtime reads CDI specs");
   add_path("--driver-root", options.paths.driver_root, "Where NVIDIA's driver is on the host");
   add_path("--host-root", options.paths.host_root,

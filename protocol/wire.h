@@ -38,7 +38,8 @@ enum class Op : uint8_t {
   //    in it. `gpu` is an index into those UUIDs.
   kHello = 1,
   // Needs no kHello. gpu -> text: its UUID; bytes: its size; used; with kProcesses, entries of
-  // pid, as the process itself knows it, and use. kNotFound past the last GPU.
+  // pid, as the process itself knows it, and use, or with kHostPids the agent's pid for it.
+  // kNotFound past the last GPU.
   kQuery = 2,
   // gpu, bytes; used: how many spare chunks of that size are welcome
   // -> chunks of at least that size, unless there are kMaxEntries; and then the spare ones.
@@ -103,6 +104,7 @@ enum Flags : uint32_t {
   // The agent has just started, and a call under an earlier one's loan may have taken lent memory.
   kUnsettled = 1024,
   kUsagePage = 2048,  // The process will keep a slot of the UsagePage up to date.
+  kHostPids = 4096,
 };
 
 // What the driver has allocated for a process on one GPU, as far as the process knows.

@@ -36,6 +36,8 @@
   X(cuCtxCreate, _v4, , 12050, 4, CtxCreate)                                   \
   X(cuCtxDestroy, , , 2000, 1, CtxDestroy)                                     \
   X(cuCtxDestroy, _v2, , 4000, 1, CtxDestroy)                                  \
+  X(cuCtxAttach, , , 2000, 2, CtxAttach)                                       \
+  X(cuCtxDetach, , , 2000, 1, CtxDetach)                                       \
   X(cuCtxPushCurrent, , , 2000, 1, CtxPushCurrent)                             \
   X(cuCtxPushCurrent, _v2, , 4000, 1, CtxPushCurrent)                          \
   X(cuCtxPopCurrent, , , 2000, 1, CtxPopCurrent)                               \
@@ -216,6 +218,11 @@
   X(nvmlDeviceGetGraphicsRunningProcesses, 3, GraphicsProcessesV1)     \
   X(nvmlDeviceGetGraphicsRunningProcesses_v2, 3, GraphicsProcesses)    \
   X(nvmlDeviceGetGraphicsRunningProcesses_v3, 3, GraphicsProcesses)    \
+  X(nvmlDeviceGetMPSComputeRunningProcesses_v3, 3, GraphicsProcesses)  \
+  X(nvmlDeviceGetRunningProcessDetailList, 2, ProcessDetails)          \
+  X(nvmlDeviceGetProcessUtilization, 4, ProcessUtilization)            \
+  X(nvmlDeviceGetAccountingPids, 3, AccountingPids)                    \
+  X(nvmlSystemGetTopologyGpuSet, 3, GpusNearCpu)                       \
   X(nvmlEventSetCreate, 1, EventSetCreate)                             \
   X(nvmlEventSetFree, 1, EventSetFree)                                 \
   X(nvmlDeviceGetSupportedEventTypes, 2, DeviceGetSupportedEventTypes) \

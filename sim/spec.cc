@@ -63,6 +63,12 @@ void ApplyOption(std::string_view option, Spec& spec) {
     }
   } else if (option == "mig") {
     spec.mig = true;
+  } else if (option == "integrated") {
+    spec.integrated = true;
+  } else if (option == "exclusive") {
+    spec.exclusive = true;
+  } else if (option == "numa") {
+    spec.numa_memory = true;
   } else if (option == "novmm") {
     spec.vmm = false;
   } else if (option == "nordma") {
@@ -70,7 +76,9 @@ void ApplyOption(std::string_view option, Spec& spec) {
   } else if (option == "nodriver") {
     spec.driver_loaded = false;
   } else {
-    Refuse("the options are topology=NAME, imex=N, mig, novmm, nordma and nodriver");
+    Refuse(
+        "the options are topology=NAME, imex=N, mig, integrated, exclusive, numa, novmm, nordma "
+        "and nodriver");
   }
 }
 

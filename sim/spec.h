@@ -23,6 +23,9 @@ struct Spec {
   bool vmm = true;
   bool rdma = true;
   bool driver_loaded = true;
+  bool integrated = false;
+  bool exclusive = false;    // The compute mode. Nothing enforces it.
+  bool numa_memory = false;  // Its memory is a NUMA node.
 
   bool operator==(const Spec&) const = default;
 

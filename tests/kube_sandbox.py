@@ -35,7 +35,7 @@ def tar_of(directory):
 class Sandbox:
     """One running cluster, or one kubelet with no control plane. Several can run at once."""
 
-    def __init__(self, standalone=False):
+    def __init__(self, standalone=False, kubelet_dir=""):
         self.programs = Path(os.environ.get("KUBE_SANDBOX_DIR", ROOT / ".deps/kube-sandbox"))
         if not (self.programs / "busybox.tar").exists():
             assert "KUBE_SANDBOX_DIR" not in os.environ, f"{self.programs} has no kube-sandbox"
@@ -48,6 +48,7 @@ class Sandbox:
             "env",
             f"KUBE_SANDBOX_DIR={self.dir}",
             f"KUBE_SANDBOX_STANDALONE={'1' if standalone else ''}",
+            f"KUBE_SANDBOX_ROOT={kubelet_dir}",
             str(ROOT / "tests/kube-sandbox"),
         ]
 

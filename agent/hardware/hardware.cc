@@ -122,8 +122,25 @@ absl::Status CheckVmm(const Driver& driver, const std::string& which, CUdevice d
   return granularity != 0 && kPage % granularity == 0 ? absl::OkStatus() : unsupported;
 }
 
+absl::Status CheckShareable(const Driver& driver, const std::string& which, CUdevice device,
+                            unsigned index) {
+  ASSIGN_OR_RETURN(const bool integrated,
+                   Has(driver, which, device, CU_DEVICE_ATTRIBUTE_INTEGRATED));
+  if (integrated) {
+    return Unusable(which,
+                    " is integrated, so it has no memory of its own to divide; limit the pods' "
+                    "ordinary memory instead, or use a discrete GPU");
+  }
+  ASSIGN_OR_RETURN(const bool exclusive,
+                   Has(driver, which, device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE));
+  if (!exclusive) return absl::OkStatus();
+  return Unusable(which,
+                  " is in a compute mode that allows at most one process; run 'nvidia-smi -i ",
+                  index, " -c DEFAULT', and restart the agent");
+}
+
 // `init` is what cuInit returned.
-absl::StatusOr<Device> OpenDevice(const Hardware& hardware, nvmlDevice_t handle, unsigned index,
+absl::StatusOr<Device> OpenDevice(Hardware& hardware, nvmlDevice_t handle, unsigned index,
                                   CUresult init) {
   const Driver& driver = hardware.driver;
   const Nvml& nvml = hardware.nvml;
@@ -151,7 +168,15 @@ absl::StatusOr<Device> OpenDevice(const Hardware& hardware, nvmlDevice_t handle,
   }
   if (init == CUDA_ERROR_NO_DEVICE) return NoGpu();
   ASSIGN_OR_RETURN(const CUdevice ordinal, FindOrdinal(driver, which, info.uuid));
+  RETURN_IF_ERROR(CheckShareable(driver, which, ordinal, index));
   RETURN_IF_ERROR(CheckVmm(driver, which, ordinal));
+  ASSIGN_OR_RETURN(const bool numa, Has(driver, which, ordinal, CU_DEVICE_ATTRIBUTE_NUMA_CONFIG));
+  if (numa) {
+    hardware.warnings.push_back(
+        absl::StrCat(which,
+                     " is a NUMA node, so the kernel may use its memory outside any slice; load "
+                     "the driver with NVreg_CoherentGPUMemoryMode=driver"));
+  }
   ASSIGN_OR_RETURN(info.rdma, Has(driver, which, ordinal,
                                   CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
   ASSIGN_OR_RETURN(info.fabric,
@@ -219,7 +244,9 @@ absl::Status OpenDevices(const HardwareOptions& options, Hardware& hardware) {
     if (!options.may_have_lost_gpus) return skipped.back();
   }
   if (hardware.devices.empty()) return skipped.empty() ? NoGpu() : skipped.front();
-  for (const absl::Status& why : skipped) spdlog::warn("not slicing a GPU: {}", Message(why));
+  for (const absl::Status& why : skipped)
+    hardware.warnings.push_back("not slicing a GPU: " + Message(why));
+  for (const std::string& warning : hardware.warnings) spdlog::warn("{}", warning);
   return absl::OkStatus();
 }
 
@@ -260,7 +287,11 @@ absl::StatusOr<std::unique_ptr<Hardware>> Hardware::Open(const HardwareOptions& 
   hardware->simulated = options.simulator_dir.has_value();
   hardware->cuda_library = FileOf(hardware->driver.cuInit);
   hardware->nvml_library = FileOf(nvml.nvmlInit_v2);
-  hardware->dev_dir = options.simulator_dir ? *options.simulator_dir / layout::kSimDevDir : "/dev";
+  hardware->dev_dirs = {options.simulator_dir ? *options.simulator_dir / layout::kSimDevDir
+                                              : "/dev"};
+  // A driver that runs in a container makes its nodes under its own root.
+  if (options.driver_root && !options.simulator_dir)
+    hardware->dev_dirs.push_back(*options.driver_root / "dev");
   for (const Device& from : hardware->devices) {
     std::vector<Link>& row = hardware->links.emplace_back();
     for (const Device& to : hardware->devices) {
@@ -278,17 +309,18 @@ bool Hardware::Answers(const std::string& uuid) const {
 }
 
 absl::StatusOr<std::vector<unsigned>> Hardware::ImexChannels() const {
-  std::vector<unsigned> channels;
-  const absl::StatusOr<std::vector<fs::path>> nodes = ListDirectory(dev_dir / layout::kImexDir);
-  if (absl::IsPermissionDenied(nodes.status())) return channels;  // This user has none.
-  if (!nodes.ok()) return absl::InternalError(nodes.status().message());
-  for (const fs::path& node : *nodes) {
-    const std::string name = node.filename();
-    unsigned number = 0;
-    if (absl::SimpleAtoi(absl::StripPrefix(name, "channel"), &number)) channels.push_back(number);
+  std::set<unsigned> channels;
+  for (const fs::path& dir : dev_dirs) {
+    const absl::StatusOr<std::vector<fs::path>> nodes = ListDirectory(dir / layout::kImexDir);
+    if (absl::IsPermissionDenied(nodes.status())) continue;  // This user has none there.
+    if (!nodes.ok()) return absl::InternalError(nodes.status().message());
+    for (const fs::path& node : *nodes) {
+      const std::string name = node.filename();
+      unsigned number = 0;
+      if (absl::SimpleAtoi(absl::StripPrefix(name, "channel"), &number)) channels.insert(number);
+    }
   }
-  std::ranges::sort(channels);
-  return channels;
+  return std::vector(channels.begin(), channels.end());
 }
 
 }  // namespace gpuslice

@@ -37,7 +37,8 @@ struct Hardware {
   std::string driver_version;
   fs::path cuda_library;
   fs::path nvml_library;
-  fs::path dev_dir;
+  std::vector<fs::path> dev_dirs;
+  std::vector<std::string> warnings;  // Each is "what is wrong; what to do".
   std::vector<Device> devices;
   Links links;
 };

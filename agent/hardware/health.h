@@ -14,8 +14,12 @@
 namespace gpuslice {
 
 struct HealthOptions {
-  // Errors of one program, which leave the GPU working.
-  std::set<unsigned> harmless_xids = {13, 31, 43, 45, 68, 109};
+  // Those for which NVIDIA's catalogue says only to restart the program, and 43, 45 and 109, which
+  // follow from a program's errors too.
+  std::set<unsigned> harmless_xids = {
+      8,   11,  13,  25,  31,  32,  39,  40,  41,  43,  45,  60,  68,  69,  70,  71,  72,
+      75,  76,  77,  80,  82,  83,  84,  85,  86,  88,  89,  94,  96,  97,  98,  99,  100,
+      101, 102, 103, 104, 105, 109, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135, 139};
   std::chrono::seconds recovery{60};  // How long a GPU must go without a fault to be healthy again.
 };
 

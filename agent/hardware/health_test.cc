@@ -21,9 +21,10 @@ class HealthTest : public NodeTest {
 };
 
 TEST_F(HealthTest, AProgramsOwnErrorsAreCountedAndLeaveTheGpuHealthy) {
-  options_.health.harmless_xids.insert(94);
+  options_.health.harmless_xids.insert(92);
   Restart();
-  for (const int xid : {13, 31, 43, 45, 68, 109, 94, 31}) machine_->control.RaiseXid(0, xid);
+  for (const int xid : {8, 11, 13, 31, 32, 43, 45, 68, 69, 94, 109, 92, 31})
+    machine_->control.RaiseXid(0, xid);
   RunFor(100ms);
   EXPECT_THAT(Gpu(0).fault(), IsEmpty());
   EXPECT_THAT(RenderMetrics(node_->Status()), HasSubstr(Gpu(0).uuid() + "\",xid=\"31\"} 2\n"));

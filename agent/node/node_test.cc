@@ -251,7 +251,7 @@ TEST_F(ImexTest, ANamespaceWaitsForItsChannelWhileAnEarlierPodHasIt) {
 TEST_F(ImexTest, ChannelsThatCannotBeListedAreNotTakenForNone) {
   options_.imex.namespaces = {{"job", 0}};
   Boot("1x4Gi,imex=3");
-  const fs::path channels = machine_->hardware->dev_dir / layout::kImexDir;
+  const fs::path channels = machine_->hardware->dev_dirs[0] / layout::kImexDir;
   fs::remove_all(channels);
   fs::create_symlink(channels, channels);
   EXPECT_THAT(Ask("a", "job/a"), FailsWith(Code::kInternal, "cannot list"));

@@ -77,6 +77,7 @@ v1::Status DescribeNode(const NodeParts& node, const Watchdog& watchdog, bool dr
   status.set_driver_version(hardware.driver_version);
   status.set_cuda_library(hardware.cuda_library);
   status.set_nvml_library(hardware.nvml_library);
+  status.mutable_warnings()->Assign(hardware.warnings.begin(), hardware.warnings.end());
   status.set_drain(draining ? v1::DRAIN_WAITING : v1::DRAIN_OFF);
   status.set_keeper(node.store->keeper().in_step());
   status.set_ledger_error(node.store->ledger().Trouble());

@@ -29,8 +29,9 @@ Result HandleQuery(SliceState& slice, const wire::Head& head, wire::Message& ans
   for (const auto& [pid, account] : share.loans().accounts()) {
     const Bytes used = account.leased - account.Unused() + account.Charge() - account.loans.open;
     if (pid <= 0 || used <= 0 || answer.entries.size() == wire::kMaxEntries) continue;
+    const Bytes value = (head.flags & wire::kHostPids) != 0 ? pid : std::min(used, kMaxBytes);
     if (const absl::StatusOr<pid_t> local = slice.context.host.LocalPid(pid); local.ok())
-      answer.entries.push_back({static_cast<uint64_t>(*local), std::min(used, kMaxBytes)});
+      answer.entries.push_back({static_cast<uint64_t>(*local), value});
   }
   return Result::kOk;
 }

@@ -19,6 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/unique_fd.h"
+#include "common/container_runtime.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
@@ -39,6 +40,7 @@ struct Settings {
   bool serves_kubelet = true;
   std::optional<bool> enabled;
   std::vector<std::string> spec_dirs = {"/etc/cdi", "/var/run/cdi"};
+  std::string default_runtime;
 };
 
 // toml++ has undefined behaviour on some characters outside ASCII. So it parses each such byte as
@@ -147,6 +149,8 @@ absl::StatusOr<Settings> ReadContainerd(const Machine& machine, const fs::path& 
       if (!section) continue;
       if (!merges && settings.version < 3)
         settings = {file, settings.version, settings.serves_kubelet};
+      settings.default_runtime =
+          section["containerd"]["default_runtime_name"].value_or(settings.default_runtime);
       if (section["enable_cdi"]) settings.enabled = section["enable_cdi"].value<bool>();
       if (section["cdi_spec_dirs"]) settings.spec_dirs = Strings(section["cdi_spec_dirs"]);
       if (section["enable_cdi"] || section["cdi_spec_dirs"]) settings.file = file;
@@ -210,6 +214,11 @@ std::optional<Finding> CheckContainerd(const Machine& machine, const Process& co
   if (!settings->serves_kubelet) return std::nullopt;
   if (support == CdiSupport::kNone)
     return Fail("this containerd is too old to have CDI", "upgrade it to 1.7 or newer");
+  if (IsSandboxedRuntime(settings->default_runtime)) {
+    return Fail(absl::StrCat("containerd's default runtime, ", Quote(settings->default_runtime),
+                             ", keeps pods from their slices' sockets"),
+                "make runc the default, and give other pods a RuntimeClass for this one");
+  }
   const std::string remedy =
       absl::StrCat("set enable_cdi = true under [plugins.\"", kCriSections[settings->version - 1],
                    "\"] in ", settings->file.string(), ", and restart containerd");

@@ -1,10 +1,8 @@
 #include "cli/doctor/gpu_checks.h"
 
-#include <spdlog/sinks/ostream_sink.h>
 #include <spdlog/spdlog.h>
 
 #include <map>
-#include <sstream>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
@@ -74,16 +72,7 @@ Finding CheckImex(const Machine& machine, const fs::path& dev_dir) {
 
 // Opens the GPUs as the agent would.
 GpuFindings Open(const Machine& machine, const HardwareOptions& options, const fs::path& dev_dir) {
-  // It only logs the GPUs that it leaves out.
-  std::ostringstream log;
-  const absl::Cleanup restore = [before = spdlog::default_logger()] {
-    spdlog::set_default_logger(before);
-  };
-  spdlog::set_default_logger(std::make_shared<spdlog::logger>(
-      "doctor", std::make_shared<spdlog::sinks::ostream_sink_st>(log)));
-  spdlog::set_pattern("%v");
-  spdlog::set_level(spdlog::level::warn);
-
+  spdlog::set_level(spdlog::level::err);  // The report has its warnings.
   const absl::StatusOr<std::unique_ptr<Hardware>> hardware = Hardware::Open(options);
   if (!hardware.ok()) {
     const Finding failure = FromMessage(Finding::Verdict::kFail, Message(hardware.status()));
@@ -96,8 +85,8 @@ GpuFindings Open(const Machine& machine, const HardwareOptions& options, const f
       {Ok((*hardware)->driver_version + (options.simulator_dir ? ", simulated" : ""))},
       {VmmSupported(names)},
       {CheckImex(machine, dev_dir)}};
-  for (const absl::string_view line : absl::StrSplit(log.str(), '\n', absl::SkipEmpty()))
-    findings.vmm.push_back(FromMessage(Finding::Verdict::kWarn, std::string(line)));
+  for (const std::string& warning : (*hardware)->warnings)
+    findings.vmm.push_back(FromMessage(Finding::Verdict::kWarn, warning));
   return findings;
 }
 
@@ -158,11 +147,13 @@ GpuFindings CheckAgentsGpus(const Machine& machine, const AgentsGpus& gpus) {
   GpuFindings findings{{Ok(absl::StrCat(gpus.driver_version, gpus.simulated ? ", simulated" : "",
                                         ", in use by the agent"))},
                        {VmmSupported(gpus.names)}};
+  for (const std::string& warning : gpus.warnings)
+    findings.vmm.push_back(FromMessage(Finding::Verdict::kWarn, warning));
   if (gpus.simulated) {
     findings.imex = {CheckImex(machine, gpus.cuda_library.parent_path() / layout::kSimDevDir)};
     return findings;
   }
-  findings.imex = {CheckImex(machine, machine.File("/dev"))};
+  findings.imex = {CheckImex(machine, DevDir(machine, kDriverRoots[0]))};
   // The agent's own file may have been deleted; its link leads to what a new program would get.
   const fs::path link = gpus.cuda_library.parent_path() / layout::kCuda;
   std::error_code ignored;
@@ -172,7 +163,7 @@ GpuFindings CheckAgentsGpus(const Machine& machine, const AgentsGpus& gpus) {
       machine.Known(CountGpus(machine.File("/dev"))) - static_cast<int>(gpus.names.size());
   if (others > 0) {
     findings.vmm.push_back(Skip(absl::StrCat("the agent leaves out ", others, " of the GPUs"),
-                                "unless --only-gpus is why, its log gives the reason"));
+                                "see its --only-gpus, and any warning here"));
   }
   return findings;
 }

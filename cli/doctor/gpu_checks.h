@@ -20,6 +20,7 @@ struct AgentsGpus {
   bool simulated = false;
   std::string driver_version;
   fs::path cuda_library;
+  std::vector<std::string> warnings;
   std::vector<std::string> names;
 };
 

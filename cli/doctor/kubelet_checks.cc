@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/kubelet_dirs.h"
 #include "common/probe.h"
 #include "common/text.h"
 
@@ -63,13 +64,19 @@ bool SellsGpus(const std::string& name) {
   return std::ranges::any_of(std::array{"gpu", "nvidia", "cuda", "volcano"}, has);
 }
 
-Finding CheckSockets(const fs::path& plugins, const fs::path& pod_resources) {
-  for (const fs::path& socket : {plugins / "kubelet.sock", pod_resources / "kubelet.sock"}) {
+Finding CheckSockets(const Machine& machine, const fs::path& plugins, const fs::path& kubelet_dir) {
+  for (const fs::path& dir : {plugins, machine.Mounted(kubelet_dir / "pod-resources")}) {
+    const fs::path socket = dir / "kubelet.sock";
     const int error = ConnectError(socket, SOCK_STREAM);
     if (error == 0) continue;
-    return Fail(absl::StrCat("cannot reach ", socket.string(), ": ", strerror(error)),
-                "start the kubelet; if it runs with another --root-dir, give that as "
-                "--kubelet-dir, or as the chart's host.kubeletDir");
+    const std::string text = absl::StrCat("cannot reach ", socket.string(), ": ", strerror(error));
+    for (const Process& kubelet : machine.Processes("kubelet")) {
+      const fs::path its_dir = kubelet.Flag("--root-dir").value_or(kDefaultKubeletDir);
+      if (dir == plugins || its_dir / "" == kubelet_dir / "") continue;
+      return Fail(text, absl::StrCat("give the kubelet's directory, ", Quote(its_dir.string()),
+                                     ", as --kubelet-dir, or as the chart's host.kubeletDir"));
+    }
+    return Fail(text, "start the kubelet");
   }
   return Ok("its device plugin and pod resources sockets answer");
 }
@@ -128,7 +135,8 @@ KubeletFindings AllSkipped(const Finding& why) {
 
 KubeletFindings CheckKubelet(const Machine& machine, const fs::path& kubelet_dir,
                              bool takes_every_gpu) {
-  const fs::path plugins = machine.Mounted(kubelet_dir / "device-plugins");
+  const fs::path plugins =
+      DevicePluginDir(kubelet_dir, [&](const fs::path& path) { return machine.Mounted(path); });
   if (ConnectError(plugins / "kubelet.sock", SOCK_STREAM) == EACCES)
     return AllSkipped(Skip("this user may not reach the kubelet", "run this as root"));
   if (!machine.Has(plugins)) {
@@ -138,22 +146,13 @@ KubeletFindings CheckKubelet(const Machine& machine, const fs::path& kubelet_dir
       findings.is_node = true;
       return findings;
     }
-    const std::vector<Process> kubelets = machine.Processes("kubelet");
-    if (kubelets.empty()) return AllSkipped(Skip("there is none, and 'gpuslice run' needs none"));
-    const std::string text = absl::StrCat("a kubelet runs, but there is no ", plugins.string());
-    const fs::path its_dir = kubelets[0].Flag("--root-dir").value_or("/var/lib/kubelet");
-    if (its_dir / "" == kubelet_dir / "") {
-      return AllSkipped(Warn(text, "if it is in a container, as with kind, run this there"));
-    }
-    KubeletFindings findings = AllSkipped(
-        Fail(text, absl::StrCat("give its directory, ", Quote(its_dir.string()),
-                                ", as --kubelet-dir, or as the chart's host.kubeletDir")));
-    findings.is_node = true;
-    return findings;
+    if (machine.Processes("kubelet").empty())
+      return AllSkipped(Skip("there is none, and 'gpuslice run' needs none"));
+    return AllSkipped(Warn(absl::StrCat("a kubelet runs, but there is no ", plugins.string()),
+                           "if it is in a container, as with kind, run this there"));
   }
 
-  KubeletFindings findings{true,
-                           {CheckSockets(plugins, machine.Mounted(kubelet_dir / "pod-resources"))}};
+  KubeletFindings findings{true, {CheckSockets(machine, plugins, kubelet_dir)}};
   std::vector<std::string> sockets = LiveSockets(machine, plugins);
   const absl::StatusOr<Resources> resources =
       ReadCheckpoint(plugins / "kubelet_internal_checkpoint");

@@ -45,7 +45,7 @@ admissionPolicies: true
 health:
   # A failed GPU is offered again once it answers and has had no critical XID for this long.
   recoverySeconds: 60
-  # XIDs that don't make a GPU unhealthy, besides 13, 31, 43, 45, 68 and 109.
+  # XIDs that don't make a GPU unhealthy, besides those that are only one program's errors.
   ignoreXids: []
 
 # Paths on the node.
@@ -54,10 +54,17 @@ host:
   driverRoot: /
   # Has the ledger, the slices' sockets and the shim. It must not be mounted noexec.
   stateDir: /var/lib/gpuslice
-  # Has device-plugins/ and pod-resources/.
+  # The kubelet's --root-dir, such as /var/lib/k0s/kubelet.
   kubeletDir: /var/lib/kubelet
   # Where the container runtime reads CDI specs.
   cdiDir: /var/run/cdi
+
+# For nodes where SELinux is enforcing. These haven't been tried on such a node.
+selinux:
+  # The type of gpuslice's own pods, such as spc_t, or super_t on Bottlerocket.
+  type: ""
+  # The type to give host.stateDir, so that pods can use its files, such as container_file_t.
+  fileType: ""
 
 # Owns the GPUs' memory.
 agent:

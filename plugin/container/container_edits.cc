@@ -8,16 +8,10 @@
 #include "common/driver_files.h"
 #include "common/lookup.h"
 #include "common/status_macros.h"
+#include "loader/copies.h"
 
 namespace gpuslice::plugin {
 namespace {
-
-// Where the loader looks by default: in Debian and Ubuntu, and in the Red Hat and SUSE families.
-#if defined(__aarch64__)
-constexpr std::array kLibraryDirs = {"/usr/lib/aarch64-linux-gnu", "/usr/lib64"};
-#else
-constexpr std::array kLibraryDirs = {"/usr/lib/x86_64-linux-gnu", "/usr/lib64"};
-#endif
 
 // The parts of the driver that CUDA programs load, by the names they use; a name that ends in a
 // dot takes the driver's version. OpenCL and graphics are left out: they don't pass the shim.
@@ -40,8 +34,8 @@ absl::StatusOr<Answer> IfVisible(const absl::StatusOr<Answer>& answer) {
 }
 
 void AddLibrary(ContainerEdits& edits, const fs::path& host, const std::string& name) {
-  for (const char* dir : kLibraryDirs) edits.mounts.push_back({host, fs::path(dir) / name});
-  edits.hook.push_back(fs::path(kLibraryDirs.front()) / name);
+  for (const char* dir : loader::kDefaultDirs) edits.mounts.push_back({host, fs::path(dir) / name});
+  edits.hook.push_back(fs::path(loader::kDefaultDirs[0]) / name);
 }
 
 // Returns the device nodes that are the slice's own, relative to /dev.
@@ -136,7 +130,7 @@ absl::StatusOr<ContainerEdits> PlanContainerEdits(const HostPaths& paths, const 
   ContainerEdits edits;
   // Keeps NVIDIA's runtime, where it is the default, from adding GPUs and an unlimited driver.
   edits.env = {"NVIDIA_VISIBLE_DEVICES=void"};
-  edits.hook = {shims.dir() / kLdCacheHook};
+  edits.hook = {shims.dir() / kLdCacheHook, status.driver_version()};
   edits.mounts.push_back({slice_dir, fs::path(layout::kContainerDir) / layout::kSliceDir});
   for (const char* name : {layout::kCuda, layout::kNvml, kClientLibrary}) {
     if (!shims.Has(name)) continue;

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/mutex.h"
+#include "common/kubelet_dirs.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "protos/pod_resources.grpc.pb.h"

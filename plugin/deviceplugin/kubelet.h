@@ -34,11 +34,6 @@ class Kubelet {
   virtual absl::StatusOr<std::vector<ListedPod>> ListPods() = 0;
 };
 
-// Returns the directory that has the kubelet's registration socket and the plugins' sockets.
-inline fs::path DevicePluginDir(const fs::path& kubelet_dir) {
-  return kubelet_dir / "device-plugins";
-}
-
 std::unique_ptr<Kubelet> ConnectToKubelet(const fs::path& kubelet_dir, const std::string& domain);
 
 }  // namespace gpuslice::plugin

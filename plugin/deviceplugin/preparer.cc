@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/container_runtime.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -130,6 +131,12 @@ absl::Status Preparer::PrepareSlice(const Pod& pod, const Start& start, const v1
   };
   if (const absl::Status installed = shims_.Install(); !installed.ok()) {
     return warn("SliceFailed", installed);
+  }
+  if (IsSandboxedRuntime(pod.runtime_class)) {
+    attempt.warnings.push_back(Event::Warning(
+        pod, start.owner.container, "SandboxedRuntime",
+        absl::StrCat("a slice doesn't work under gVisor or Kata; remove the runtimeClassName ",
+                     Quote(pod.runtime_class))));
   }
   const v1::Slice* live = FindLiveSlice(status, start.owner.id);
   if (live == nullptr && pod.ending) return absl::CancelledError("the pod is being deleted");

@@ -5,11 +5,13 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/daemon.h"
 #include "common/files.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "plugin/kube/json_text.h"
+#include "plugin/kube/retry_after.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -35,7 +37,7 @@ class Transfer {
   Transfer(Method method, const std::stop_token& stop, const ApiServer::LineHandler& on_line)
       : method_(method), stop_(stop), on_line_(on_line) {}
 
-  absl::Status Run(const std::string& url, const std::string& body = "") {
+  absl::Status Run(const std::string& url, const std::string& body) {
     // The kubelet rotates the token.
     ASSIGN_OR_RETURN(const std::string token, ReadFile(kToken));
     const std::string bearer = Trim(token);
@@ -73,6 +75,13 @@ class Transfer {
     }
     if (method_ == Method::kPatch) curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "PATCH");
     return Finish(curl_easy_perform(curl));
+  }
+
+  // Zero if the answer had no such header.
+  absl::Duration retry_after() const {
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &seconds);
+    return absl::Seconds(seconds);
   }
 
  private:
@@ -130,20 +139,28 @@ class InCluster : public ApiServer {
 
   absl::Status Get(const std::string& path, const std::stop_token& stop,
                    const LineHandler& on_line) override {
-    return Transfer(Method::kGet, stop, on_line).Run(url_ + path);
+    return Send(Transfer(Method::kGet, stop, on_line), path, "");
   }
 
   absl::Status Post(const std::string& path, const std::string& json,
                     const std::stop_token& stop) override {
-    return Transfer(Method::kPost, stop, ignore_).Run(url_ + path, json);
+    return Send(Transfer(Method::kPost, stop, ignore_), path, json);
   }
 
   absl::Status Patch(const std::string& path, const std::string& json,
                      const std::stop_token& stop) override {
-    return Transfer(Method::kPatch, stop, ignore_).Run(url_ + path, json);
+    return Send(Transfer(Method::kPatch, stop, ignore_), path, json);
   }
 
  private:
+  absl::Status Send(Transfer transfer, const std::string& path, const std::string& body) {
+    RETURN_IF_ERROR(retry_after_.Check(path, absl::Now()));
+    absl::Status status = transfer.Run(url_ + path, body);
+    if (absl::IsUnavailable(status)) retry_after_.Note(path, absl::Now(), transfer.retry_after());
+    return status;
+  }
+
+  RetryAfter retry_after_;
   const LineHandler ignore_ = [](std::string_view) { return absl::OkStatus(); };
   const std::string url_;
 };

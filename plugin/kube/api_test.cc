@@ -9,6 +9,7 @@
 #include "plugin/kube/event_recorder.h"
 #include "plugin/kube/pod_cache.h"
 #include "plugin/kube/quantity.h"
+#include "plugin/kube/retry_after.h"
 #include "plugin/testing/fakes.h"
 
 namespace gpuslice::plugin {
@@ -233,6 +234,17 @@ TEST_F(EventRecorderTest, KeepsEventsThroughAnOutageButNotARefusal) {
   EXPECT_EQ(Posted(), 0);
   api_.post_error = absl::OkStatus();
   EXPECT_EQ(Posted(), 1);
+}
+
+TEST(RetryAfter, HoldsBackOnlyThatResourceForThatLong) {
+  RetryAfter pauses;
+  const absl::Time start = absl::UnixEpoch();
+  pauses.Note("/api/v1/pods?watch=1", start, absl::Seconds(8));
+  EXPECT_TRUE(absl::IsUnavailable(pauses.Check("/api/v1/pods?limit=5", start + absl::Seconds(7))));
+  EXPECT_TRUE(pauses.Check("/api/v1/nodes/n", start).ok());
+  EXPECT_TRUE(pauses.Check("/api/v1/pods", start + absl::Seconds(8)).ok());
+  pauses.Note("/api/v1/pods", start, absl::Hours(9));
+  EXPECT_TRUE(pauses.Check("/api/v1/pods", start + absl::Minutes(2)).ok());
 }
 
 }  // namespace

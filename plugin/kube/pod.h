@@ -32,6 +32,7 @@ struct Pod {
 
   int32_t priority = 0;
   std::string priority_class;
+  std::string runtime_class;
   bool may_preempt = true;
   absl::Time created = absl::UnixEpoch();
   std::map<std::string, std::string> labels;

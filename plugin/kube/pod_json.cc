@@ -38,6 +38,7 @@ void ReadSpec(const Json& spec, const std::string& resource, Pod& pod) {
   }
   pod.priority = spec.value("priority", 0);
   pod.priority_class = spec.value("priorityClassName", "");
+  pod.runtime_class = spec.value("runtimeClassName", "");
   pod.may_preempt = spec.value("preemptionPolicy", "") != "Never";
   pod.has_deadline = spec.contains("activeDeadlineSeconds");
 }

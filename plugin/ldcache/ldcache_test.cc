@@ -1,4 +1,5 @@
 // Runs the hook on made-up images, and has the system's own ldconfig read the result.
+#include <elf.h>
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
@@ -9,12 +10,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "common/files.h"
-#include "plugin/ldcache/ld_cache.h"
+#include "loader/ld_cache.h"
+#include "plugin/ldcache/compat.h"
 #include "tests/temp_dir.h"
 
 namespace gpuslice::plugin {
 namespace {
 
+using loader::AddToLdCache;
 using testing::ElementsAre;
 using testing::EndsWith;
 using testing::HasSubstr;
@@ -38,8 +41,8 @@ class LdCacheTest : public testing::Test {
   }
 
   std::string Hook(const std::string& libraries) const {
-    return Shell(absl::StrCat(R"(echo '{"bundle": ")", bundle_.path().string(), R"("}' | ')", HOOK,
-                              "' ", libraries));
+    return Shell(absl::StrCat(R"(echo '{"bundle": ")", bundle_.path().string(),
+                              R"("}' | unshare -rm ')", HOOK, "' 580.1.2 ", libraries));
   }
 
   std::vector<std::string> Entries() const {
@@ -93,7 +96,7 @@ TEST_F(LdCacheTest, FollowsNoLinkOutOfTheImage) {
   EXPECT_THAT(Hook("/shim/liba.so"), HasSubstr("not a regular file"));
   fs::remove_all(cache_.parent_path());
   fs::create_directory_symlink(outside, cache_.parent_path());
-  EXPECT_THAT(Hook("/shim/liba.so"), HasSubstr("cannot open /etc"));
+  EXPECT_THAT(Hook("/shim/liba.so"), HasSubstr("no /etc of its own"));
   EXPECT_TRUE(fs::is_empty(outside));
 }
 
@@ -104,6 +107,46 @@ TEST_F(LdCacheTest, LeavesWhatIsNoCacheAndStillSucceeds) {
   fs::remove(cache_);
   ASSERT_EQ(mkfifo(cache_.c_str(), 0600), 0);
   EXPECT_THAT(Hook("/shim/liba.so"), HasSubstr("not a regular file"));
+}
+
+TEST_F(LdCacheTest, ANewerCompatLibraryBringsItsCompanionsAndAnOlderOneGetsOurs) {
+  const fs::path root = bundle_.path() / "rootfs";
+  const fs::path compat = root / "usr/local/cuda/compat";
+  const std::string jit = "libnvidia-ptxjitcompiler.so.1";
+  for (const std::string version : {"570.1.2", "590.1.2"}) {
+    fs::remove_all(compat);
+    for (const fs::path& file :
+         {compat / ("libcuda.so." + version), compat / jit, root / "ours" / jit,
+          root / "ours/libcuda.so", root / "run/gpuslice/driver/libgpuslice-real-cuda.so"}) {
+      fs::create_directories(file.parent_path());
+      std::ofstream(file) << "library";
+    }
+    EXPECT_EQ(Hook("/ours/libcuda.so /ours/" + jit), "");
+    EXPECT_EQ(fs::read_symlink(compat / ("libcuda.so." + version)), "/ours/libcuda.so");
+    const bool newer = version == "590.1.2";
+    EXPECT_EQ(fs::is_symlink(compat / jit), !newer);
+    EXPECT_THAT(Entries(), testing::Contains(EndsWith((newer ? "/compat/" : "/ours/") + jit)));
+  }
+}
+
+TEST(PrefersCompat, FollowsTheBranchesThatTheLibraryLists) {
+  auto prefers = [](const std::string& fields, const char* compat, const char* driver) {
+    const std::string note = std::string("NVIDIA Corporation\0\0", 20) + fields;
+    const Elf64_Ehdr header{.e_shoff = sizeof(Elf64_Ehdr), .e_shnum = 1};
+    const Elf64_Shdr section{
+        .sh_type = SHT_NOTE, .sh_offset = sizeof(header) + sizeof(section), .sh_size = note.size()};
+    std::stringstream library;
+    library.write(reinterpret_cast<const char*>(&header), sizeof(header));
+    library.write(reinterpret_cast<const char*>(&section), sizeof(section)) << note;
+    return PrefersCompat(library, compat, driver);
+  };
+  const std::string branches = R"({"Format": 1, "Driver": [535, 570, 580]})";
+  EXPECT_TRUE(prefers(branches, "580.95.05", "570.86.10"));
+  EXPECT_TRUE(prefers(branches, "580.105.08", "580.95.05"));
+  EXPECT_FALSE(prefers(branches, "580.95.05", "580.105.08"));
+  EXPECT_FALSE(prefers(branches, "580.95.05", "565.57.01"));
+  EXPECT_TRUE(prefers("", "580.95.05", "565.57.01"));
+  EXPECT_FALSE(prefers("", "580.105.08", "580.95.05"));
 }
 
 TEST(AddToLdCache, GivesACacheOrNothingForDamagedInput) {

@@ -1,5 +1,6 @@
-// gpuslice-ldcache LIBRARY...: an OCI createContainer hook that enters libraries in a container's
-// /etc/ld.so.cache, so that `ldconfig -p` lists them, and makes them win over the image's copies.
+// gpuslice-ldcache DRIVER_VERSION LIBRARY...: an OCI createContainer hook that enters libraries in
+// a container's /etc/ld.so.cache, so that `ldconfig -p` lists them, and makes them win over the
+// image's copies. If the image has a newer, forward-compatible libcuda, that goes behind the shim.
 //
 // It runs as root on an untrusted image. So it is linked statically, runs nothing, and writes only
 // to directories on the image's own mount, never to a volume. The libraries are in the loader's
@@ -12,11 +13,13 @@
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <system_error>
 
+#include "base/layout.h"
 #include "base/unique_fd.h"
-#include "plugin/ldcache/ld_cache.h"
+#include "loader/copies.h"
+#include "loader/ld_cache.h"
+#include "plugin/ldcache/compat.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -33,7 +36,8 @@ void Check(bool succeeded, const char* what) {
 
 struct Container {
   fs::path root;
-  std::string library_path;  // Its LD_LIBRARY_PATH.
+  std::string library_path;    // Its LD_LIBRARY_PATH.
+  bool shares_mounts = false;  // A mount in one of its volumes may reach the host.
 };
 
 // The runtime describes the container on standard input.
@@ -46,14 +50,18 @@ Container ReadContainer() {
     const std::string setting = entry;
     if (setting.starts_with(kVariable)) container.library_path = setting.substr(kVariable.size());
   }
+  container.shares_mounts =
+      config.value("/linux/rootfsPropagation"_json_pointer, "").ends_with("shared");
   return container;
 }
 
-// Returns whether `dir` is writable and on the same mount as `root`. A directory can never be
-// linked, but the kernel first says if the link would cross mounts. Unlike device numbers, that
-// also tells a bind mount from the same file system.
-bool IsInImage(const fs::path& root, int dir) {
-  return linkat(AT_FDCWD, root.c_str(), dir, kDraft, 0) != 0 && errno == EPERM;
+// Opens `dir` if it is writable and on the same mount as the root. A directory can never be linked,
+// but the kernel first says if the link would cross mounts. Unlike device numbers, that also tells
+// a bind mount from the same file system.
+UniqueFd OpenInImage(const fs::path& dir) {
+  UniqueFd opened(open(dir.c_str(), O_RDONLY | O_DIRECTORY));
+  const bool in_image = linkat(AT_FDCWD, "/", opened.get(), kDraft, 0) != 0 && errno == EPERM;
+  return in_image ? std::move(opened) : UniqueFd();
 }
 
 std::string ReadCache(int etc) {
@@ -72,43 +80,68 @@ std::string ReadCache(int etc) {
   return cache;
 }
 
-void WriteCache(int etc, const std::string& cache) {
-  const UniqueFd file(openat(etc, kDraft, O_WRONLY | O_CREAT | O_EXCL, 0644));
+void ReplaceFile(int dir, const char* name, const std::string& contents) {
+  const UniqueFd file(openat(dir, kDraft, O_WRONLY | O_CREAT | O_EXCL, 0644));
   Check(file.valid(), "cannot write to /etc");
-  const bool replaced = write(file.get(), cache.data(), cache.size()) == std::ssize(cache) &&
-                        fchmod(file.get(), 0644) == 0 && renameat(etc, kDraft, etc, kCache) == 0;
+  const bool replaced =
+      write(file.get(), contents.data(), contents.size()) == std::ssize(contents) &&
+      fchmod(file.get(), 0644) == 0 && renameat(dir, kDraft, dir, name) == 0;
   if (replaced) return;
   const int error = errno;
-  unlinkat(etc, kDraft, 0);
+  unlinkat(dir, kDraft, 0);
   throw std::system_error(error, std::generic_category(), "cannot replace it");
 }
 
-void UpdateCache(const Container& container, const std::vector<std::string>& libraries) {
-  const UniqueFd etc(open((container.root / "etc").c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
-  Check(etc.valid(), "cannot open /etc");
-  if (!IsInImage(container.root, etc.get())) throw std::runtime_error("/etc is a volume");
-  const std::optional<std::string> cache = AddToLdCache(ReadCache(etc.get()), libraries);
+void UpdateCache(const std::vector<fs::path>& libraries) {
+  const UniqueFd etc = OpenInImage("/etc");
+  if (!etc.valid()) throw std::runtime_error("the image has no /etc of its own");
+  const std::optional<std::string> cache =
+      loader::AddToLdCache(ReadCache(etc.get()), {libraries.begin(), libraries.end()});
   if (!cache) throw std::runtime_error("its format is unknown");
-  WriteCache(etc.get(), *cache);
+  ReplaceFile(etc.get(), kCache, *cache);
 }
 
-// The loader looks in LD_LIBRARY_PATH before the cache, so copies there become links to ours.
-void RedirectCopies(const Container& container, const std::vector<std::string>& libraries) {
-  if (container.library_path.empty()) return;
-  Check(chroot(container.root.c_str()) == 0 && chdir("/") == 0, "cannot enter the image");
-  std::istringstream paths(container.library_path);
-  for (std::string path; getline(paths, path, ':');) {
-    const UniqueFd dir(open(path.c_str(), O_PATH | O_DIRECTORY));
-    if (!dir.valid() || !IsInImage("/", dir.get())) continue;
-    for (const std::string& library : libraries) {
-      const fs::path name = fs::path(library).filename();
-      std::error_code error;
-      if (!fs::exists(path / name, error) || fs::equivalent(path / name, library, error)) continue;
-      if (symlinkat(library.c_str(), dir.get(), kDraft) == 0 &&
-          renameat(dir.get(), kDraft, dir.get(), name.c_str()) != 0) {
-        unlinkat(dir.get(), kDraft, 0);
-      }
+// The rest of the driver must be of the same version, so those in `dir` replace the node's.
+void UseCompanions(const fs::path& dir, std::vector<fs::path>& libraries) {
+  for (const fs::path& file : loader::Expand(dir / "lib*.so.*")) {
+    const std::string name = file.filename();
+    if (!name.starts_with("libnvidia-") && !name.starts_with("libcudadebugger.")) continue;
+    if (name.starts_with("libnvidia-ml.")) continue;
+    std::erase_if(libraries, [&](const fs::path& each) { return each.filename() == name; });
+    libraries.push_back(file);
+  }
+  // This keeps them first when the container runs ldconfig.
+  if (const UniqueFd lists = OpenInImage("/etc/ld.so.conf.d"); lists.valid())
+    ReplaceFile(lists.get(), "00-gpuslice-compat.conf", dir.string() + "\n");
+}
+
+void UseCompatIfNewer(const std::string& driver_version, std::vector<fs::path>& libraries) {
+  constexpr std::string_view kPrefix = "libcuda.so.";
+  for (const fs::path dir : {"/usr/local/cuda/compat", "/usr/local/cuda/compat/lib.real"}) {
+    const std::vector<fs::path> files = loader::Expand(dir / "libcuda.so.*.*");
+    if (files.size() != 1 || !OpenInImage(dir).valid() ||
+        !fs::is_regular_file(fs::symlink_status(files[0]))) {
+      continue;
     }
+    std::ifstream library(files[0]);
+    const std::string version = files[0].filename().string().substr(kPrefix.size());
+    if (!PrefersCompat(library, version, driver_version)) continue;
+    const fs::path real = fs::path(layout::kContainerDir) / layout::kDriverDir / layout::kRealCuda;
+    Check(loader::BindReadOnly(files[0], real), "cannot mount it");
+    return UseCompanions(dir, libraries);
+  }
+}
+
+// A copy in the image becomes a link to ours, which an entrypoint may still delete. One in a volume
+// is covered by a mount, which only this container sees.
+void RedirectCopies(const Container& container, const std::vector<fs::path>& libraries) {
+  for (const auto& [path, library] : loader::FindCopies(libraries, container.library_path)) {
+    const UniqueFd dir = OpenInImage(path.parent_path());
+    if (dir.valid() && symlinkat(library.c_str(), dir.get(), kDraft) == 0) {
+      if (renameat(dir.get(), kDraft, dir.get(), path.filename().c_str()) == 0) continue;
+      unlinkat(dir.get(), kDraft, 0);
+    }
+    if (!container.shares_mounts) loader::BindReadOnly(library, path);
   }
 }
 
@@ -127,11 +160,16 @@ bool Attempt(const char* what, Step step) try {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): Attempt catches them.
   using namespace gpuslice::plugin;
-  const std::vector<std::string> libraries(argv + 1, argv + argc);
+  if (argc < 2) return 2;
+  std::vector<fs::path> libraries(argv + 2, argv + argc);
   Container container;
-  if (Attempt("the container", [&] { container = ReadContainer(); })) {
-    Attempt("/etc/ld.so.cache", [&] { UpdateCache(container, libraries); });
-    Attempt("LD_LIBRARY_PATH", [&] { RedirectCopies(container, libraries); });
-  }
+  const bool entered = Attempt("the container", [&] {
+    container = ReadContainer();
+    Check(chroot(container.root.c_str()) == 0 && chdir("/") == 0, "cannot enter the image");
+  });
+  if (!entered) return 0;
+  Attempt("the compat library", [&] { UseCompatIfNewer(argv[1], libraries); });
+  Attempt("the image's libraries", [&] { RedirectCopies(container, libraries); });
+  Attempt("/etc/ld.so.cache", [&] { UpdateCache(libraries); });
   return 0;
 }

@@ -124,6 +124,18 @@ void CtxCreateV3(CUcontext* context, CUexecAffinityParam*, int, unsigned flags, 
   CtxCreate(context, nullptr, flags, device);
 }
 
+void CtxAttach(CUcontext* context, unsigned flags) {
+  Require(context != nullptr && flags == 0);
+  ++CurrentContext().attachments;
+  *context = current.top();
+}
+
+void CtxDetach(CUcontext context) {
+  Require(context == current.top(), CUDA_ERROR_INVALID_CONTEXT);
+  if (GetContext(context).attachments == 0) return CtxDestroy(context);
+  --GetContext(context).attachments;
+}
+
 void CtxDestroy(CUcontext context) {
   Require(context != nullptr);
   Require(Self().contexts.contains(context) && !IsPrimary(context), CUDA_ERROR_INVALID_CONTEXT);

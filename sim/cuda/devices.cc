@@ -73,6 +73,12 @@ int Attribute(CUdevice_attribute attribute, int gpu) {
       return Block::kAlignment;
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH:
       return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+      return spec.integrated;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+      return spec.exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
+    case CU_DEVICE_ATTRIBUTE_NUMA_CONFIG:
+      return spec.numa_memory ? CU_DEVICE_NUMA_CONFIG_NUMA_NODE : CU_DEVICE_NUMA_CONFIG_NONE;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
       return Spec::PciBus(gpu);
     case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:

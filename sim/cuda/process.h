@@ -89,6 +89,7 @@ struct Context {
   Charge unannounced;
   std::map<CUlimit, size_t> limits;
   std::set<CUcontext> peers;  // Whose memory this context may use.
+  int attachments = 0;
   std::vector<std::weak_ptr<Block>> small_blocks;
   std::vector<std::shared_ptr<void>> freed_async;  // Kept until the next synchronisation.
   std::map<CUmodule, Charge> modules;

@@ -165,6 +165,35 @@ void ComputeProcessesV1(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_v1
   ListProcesses(device, count, infos);
 }
 
+void ProcessDetails(nvmlDevice_t device, nvmlProcessDetailList_t* list) {
+  Require(Deref(list).version == nvmlProcessDetailList_v1, NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
+  if (list->mode != 0) return GraphicsProcesses(device, &list->numProcArrayEntries, nullptr);
+  ListProcesses(device, &list->numProcArrayEntries, list->procArray);
+}
+
+void ProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t* samples,
+                        unsigned* count, unsigned long long) {
+  const std::vector<ProcessTable::Entry> entries = Self().processes.List(GpuOf(device));
+  const unsigned room = std::exchange(Deref(count), entries.size());
+  Require(!entries.empty(), NVML_ERROR_NOT_FOUND);
+  Require(samples != nullptr && entries.size() <= room, NVML_ERROR_INSUFFICIENT_SIZE);
+  for (const ProcessTable::Entry& entry : entries) *samples++ = {static_cast<unsigned>(entry.pid)};
+}
+
+void AccountingPids(nvmlDevice_t device, unsigned* count, unsigned* pids) {
+  const std::vector<ProcessTable::Entry> entries = Self().processes.List(GpuOf(device));
+  Require(entries.size() <= std::exchange(Deref(count), entries.size()),
+          NVML_ERROR_INSUFFICIENT_SIZE);
+  for (const ProcessTable::Entry& entry : entries) Deref(pids++) = entry.pid;
+}
+
+void GpusNearCpu(unsigned, unsigned* count, nvmlDevice_t* devices) {
+  const unsigned room = std::exchange(Deref(count), Self().gpus.size());
+  if (room == 0) return;
+  Require(room >= Self().gpus.size() && devices != nullptr);
+  std::ranges::transform(Self().gpus, devices, HandleOf);
+}
+
 void GraphicsProcesses(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t*) {
   GpuOf(device);
   Deref(count) = 0;

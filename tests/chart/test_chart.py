@@ -173,7 +173,17 @@ def test_host_paths_agree_with_the_flags(pod):
     assert {"--driver-root=/run/nvidia/driver", "--host-root=/host"} <= set(plugin["args"])
     for container in (agent, plugin):
         assert host_paths(spec, container)["/host/run/nvidia/driver"] == "/run/nvidia/driver"
-    assert host_paths(spec, plugin)["/var/lib/kubelet/device-plugins"] == "/k/device-plugins"
+    paths = host_paths(spec, plugin)
+    assert paths["/var/lib/kubelet/pod-resources"] == "/k/pod-resources"
+    assert paths["/var/lib/kubelet/device-plugins"] == "/var/lib/kubelet/device-plugins"
+
+
+def test_selinux_gets_a_type_for_the_pods_and_one_for_the_state_directory(pod):
+    assert {"securityContext", "initContainers"}.isdisjoint(pod())
+    spec = pod("selinux.type= SPC_T", "selinux.fileType=container_file_t")
+    assert spec["securityContext"]["seLinuxOptions"]["type"] == "spc_t"
+    (relabel,) = spec["initContainers"]
+    assert relabel["command"][-2:] == ["container_file_t", "/var/lib/gpuslice"]
 
 
 @pytest.mark.parametrize("state", ["/var/lib/gpuslice", "/var/lib/gpuslice/a", "/data"])

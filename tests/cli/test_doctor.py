@@ -6,6 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import platform
+import shutil
+import subprocess
+
 import pytest
 from fake_node import CONTAINERD, OURS, PLUGINS, Report
 from harness import BUILD, GPUSLICE, ROOT, eventually
@@ -19,7 +23,7 @@ def test_a_workstation_needs_only_the_driver(node):
     node.driver()
     report = node.doctor()
     assert report.status == 0
-    assert report.verdicts() == {"driver": "ok", "vmm": "ok"} | dict.fromkeys(
+    assert report.verdicts() == {"host": "ok", "driver": "ok", "vmm": "ok"} | dict.fromkeys(
         ["imex", "agent", "keeper", "kubelet", "plugin", "rivals", "cdi"], "skip"
     )
     report.expect("vmm", "ok", "2 x ")
@@ -52,6 +56,9 @@ def test_it_makes_no_context_takes_no_memory_and_writes_no_file(node):
         ("0x8Gi", "driver", "FAIL", ["sees no GPU"]),
         ("1x8Gi,novmm", "vmm", "FAIL", ["virtual memory management", "-> use a Pascal"]),
         ("1x8Gi,mig", "vmm", "FAIL", ["MIG mode", "-mig 0"]),
+        ("1x8Gi,integrated", "vmm", "FAIL", ["is integrated", "-> limit the pods'"]),
+        ("1x8Gi,exclusive", "vmm", "FAIL", ["compute mode", "-c DEFAULT"]),
+        ("1x8Gi,numa", "vmm", "warn", ["is a NUMA node", "NVreg_CoherentGPUMemoryMode"]),
         ("2x80", "driver", "FAIL", ["--simulate", "80"]),
     ],
 )
@@ -63,6 +70,59 @@ def test_a_gpu_that_is_left_out_is_a_warning(node):
     node.driver()
     node.sim("fail", "nvmlDeviceGetMinorNumber", "999")
     node.doctor().expect("vmm", "warn", "GPU 0", "-> check nvidia-smi")
+
+
+def test_a_running_agents_warnings_are_shown(node, start_agent):
+    agent = start_agent("--simulate", "1x8Gi,numa")
+    assert "is a NUMA node" in agent.log()
+    node.doctor("--state-dir", agent.state).expect("vmm", "warn", "is a NUMA node")
+
+
+def test_gvisor(node):
+    node.write("proc/version", "Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016\n")
+    node.doctor().expect("host", "warn", "gVisor", "-> run the agent")
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("0", "ok"), ("1", "warn")])
+def test_selinux(node, mode, verdict):
+    node.kubelet()
+    node.write("sys/fs/selinux/enforce", mode)
+    node.doctor().expect("host", verdict, "SELinux")
+
+
+def test_a_default_runtime_with_a_kernel_of_its_own(node):
+    node.kubelet()
+    section = '[plugins."io.containerd.cri.v1.runtime".containerd]'
+    node.containerd("2", f'version = 3\n{section}\ndefault_runtime_name = "kata-qemu"')
+    node.doctor().expect("cdi", "FAIL", "kata-qemu", "-> make runc the default")
+
+
+@pytest.mark.parametrize(
+    "directory",
+    ["", f"usr/lib/{platform.machine()}-linux-gnu/nvidia/current", "usr/lib/nvidia/tesla", "opt/x"],
+)
+def test_the_driver_is_found_where_the_container_toolkit_finds_it(node, directory):
+    node.driver()
+    shutil.move(node.root / "usr/lib64", node.root / "moved")
+    (node.root / directory).mkdir(parents=True, exist_ok=True)
+    shutil.copytree(node.root / "moved/dev", node.root / directory / "dev", dirs_exist_ok=True)
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1", "machine"):
+        shutil.move(node.root / "moved" / name, node.root / directory)
+    if directory == "opt/x":
+        node.doctor().expect("driver", "FAIL", "no libcuda.so.1")
+        node.path("etc/ld.so.cache")
+        subprocess.run(["/sbin/ldconfig", "-r", node.root, "/opt/x"], check=True)
+    node.doctor().expect("vmm", "ok", "2 x ")
+
+
+def test_imex_channels_under_a_driver_containers_root_are_given_out(node, start_agent):
+    node.driver("1x8Gi,imex=2", under="driver")
+    node.write("driver/dev/nvidia-caps-imex-channels/channel1")
+    agent = start_agent("--driver-root", node.root / "driver", "--imex-channels", "1")
+    tenant = agent.run("--name fabric --memory 1Gi --handle-type fabric", "cat")
+    tenant.send("started")
+    assert tenant.line() == "started"
+    assert agent.slice("fabric")["imex_channel"] == 1
 
 
 def test_no_driver(node):
@@ -149,7 +209,7 @@ def test_a_kubelet_in_a_container_does_not_make_this_machine_a_node(node):
 
 def test_a_kubelet_in_another_directory(node):
     node.process("/usr/bin/kubelet", "--root-dir=/data/kubelet")
-    node.listen("data/kubelet/device-plugins/kubelet.sock")
+    node.listen(f"{PLUGINS}/kubelet.sock")
     node.listen("data/kubelet/pod-resources/kubelet.sock")
     node.doctor().expect("kubelet", "FAIL", "/data/kubelet", "host.kubeletDir")
     report = node.doctor("--kubelet-dir", "/data/kubelet")

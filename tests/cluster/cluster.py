@@ -7,7 +7,9 @@ from harness import BUILD, GIB, GPUSLICE, ROOT, eventually
 from kube_sandbox import RESOURCE
 
 CHART = ROOT / "helm/gpuslice"
+KUBELET_DIR = "/var/lib/k0s/kubelet"  # The standalone node has the default one.
 USUAL_VALUES = {
+    "host.kubeletDir": KUBELET_DIR,
     "simulate": "2x80Gi",
     "agent.headroom": "1Gi",  # Leaves room for the context of a process that bypasses the shim.
     "eviction.afterSeconds": 3,

@@ -6,7 +6,7 @@ import shutil
 import api_server
 import pytest
 from bare_node import bare_node
-from cluster import Cluster
+from cluster import KUBELET_DIR, Cluster
 from harness import BUILD, ROOT
 from images import add_images, add_next_release
 from kube_sandbox import Sandbox, run
@@ -28,7 +28,7 @@ def node(prerequisites, tmp_path_factory):
     archive = scratch / "gpuslice.tar"
     run(ROOT / "scripts/build-image", archive, BUILD)
     os.environ.setdefault("KUBE_SANDBOX_STATUS", "2s")  # Many tests wait for the node's status.
-    with Sandbox() as sandbox, api_server.connect(sandbox) as api:
+    with Sandbox(kubelet_dir=KUBELET_DIR) as sandbox, api_server.connect(sandbox) as api:
         sandbox.script("load-image", archive)
         add_next_release(sandbox, archive, scratch)
         add_images(sandbox, archive, scratch)

@@ -1,14 +1,17 @@
 """The tests' images. Those for tenants have the test tenant, built for glibc 2.28."""
 
 import json
+import platform
 import shutil
 import tarfile
 
 from harness import BUILD, ROOT
 from kube_sandbox import run, tar_of
 
-SYSROOT = ROOT / ".deps/portable/x86_64-conda-linux-gnu/sysroot"
+MACHINE = platform.machine()
+SYSROOT = ROOT / f".deps/portable-{MACHINE}/{MACHINE}-conda-linux-gnu/sysroot"
 COMPAT = "/usr/local/cuda/compat"
+HIDDEN = "/opt/hidden"
 
 
 def layers_of(archive):
@@ -32,7 +35,8 @@ def add_images(sandbox, gpuslice_archive, scratch):
     copy(BUILD / "portable/testbin/tenant", tenant / "usr/local/bin/tenant")
     debian = (layers_of(gpuslice_archive)[0], tar_of(tenant))
     sandbox.add_image("debian", *debian)
-    sandbox.add_image("own-driver", *debian, own_driver_layer(scratch / "own-driver"))
+    for name, version in (("own-driver", "570.1.2"), ("newer-driver", "999.1.2")):
+        sandbox.add_image(name, *debian, own_driver_layer(scratch / name, version))
     with tarfile.open(sandbox.programs / "busybox.tar") as tar:
         busybox = tar.extractfile("layer.tar").read()
     sandbox.add_image("glibc-2.28", busybox, old_glibc_layer(scratch / "glibc"), tar_of(tenant))
@@ -43,13 +47,18 @@ def copy(source, target):
     shutil.copy(source, target)
 
 
-def own_driver_layer(root):
-    """Has a working, unlimited libcuda that the loader's cache prefers, as cuda-compat does."""
-    compat = root / COMPAT.lstrip("/")
-    copy(BUILD / "lib/gpuslice/sim/libcuda.so.1", compat / "libcuda.so.999")
-    for name in ("machine", "dev"):
-        (compat / name).symlink_to(f"/run/gpuslice/driver/{name}")
-    (root / "etc").mkdir()
+def own_driver_layer(root, version):
+    """Has a working, unlimited libcuda that the loader's cache prefers, as cuda-compat does, and
+    another in a place that nothing mentions. Both files end with their version."""
+    for directory in (root / COMPAT.lstrip("/"), root / HIDDEN.lstrip("/")):
+        library = directory / f"libcuda.so.{version}"
+        copy(BUILD / "lib/gpuslice/sim/libcuda.so.1", library)
+        library.write_bytes(library.read_bytes() + version.encode())
+        (directory / "libcuda.so.1").symlink_to(library.name)
+        for name in ("machine", "dev"):
+            (directory / name).symlink_to(f"/run/gpuslice/driver/{name}")
+    (root / "etc/ld.so.conf.d").mkdir(parents=True)
+    (root / "etc/ld.so.conf.d/compat.conf").write_text(COMPAT + "\n")
     run("/sbin/ldconfig", "-r", root, COMPAT)
     return tar_of(root)
 

@@ -3,7 +3,7 @@
 import pytest
 from cluster import STATE, container, total
 from harness import GIB, eventually
-from images import COMPAT
+from images import COMPAT, HIDDEN
 
 OWN_DRIVER = "localhost/own-driver:test"
 
@@ -71,8 +71,43 @@ def test_an_images_own_libcuda_loses_to_the_shim(cluster, path):
     assert total(cluster.create("own", main).running().ask("info")) == 2 * GIB
 
 
+@pytest.mark.parametrize(("image", "newer"), [("own-driver", False), ("newer-driver", True)])
+def test_an_entrypoint_that_puts_compat_first_and_runs_ldconfig(cluster, image, newer):
+    script = f"""set -e
+        export LD_LIBRARY_PATH={COMPAT}
+        tenant info
+        ldconfig
+        env -i /usr/local/bin/tenant info
+        rm -r {COMPAT}
+        tenant info 'alloc a 1024' 'alloc b 1024'
+        tail -c 7 /run/gpuslice/driver/libgpuslice-real-cuda.so | tr -cd 0-9.; echo"""
+    main = container("main", 2, image=f"localhost/{image}:test", command=["sh", "-c", script])
+    *infos, fits, refused, version = cluster.create("ngc", main).reaches("Succeeded").logs()
+    assert [total(info) for info in infos] == [2 * GIB] * 3
+    assert (fits, refused) == ("alloc a 1024: ok", "alloc b 1024: CUDA_ERROR_OUT_OF_MEMORY")
+    assert version == "999.1.2" if newer else version != "570.1.2"
+
+
+def test_a_privileged_pod_has_its_slice_as_device_0(cluster):
+    cluster.tenant("ballast", cluster.offered // 2).running()
+    # The simulator's device nodes are files, so the pod makes what the runtime would have given it.
+    script = """cd /run/gpuslice/driver/dev && ls && { test -e nvidia0 || touch nvidia0; } &&
+                { test -e nvidia1 || touch nvidia1; } && tenant devices info nvml 'alloc a 1024'"""
+    main = container("main", 2, command=["sh", "-c", script], securityContext={"privileged": True})
+    own, devices, info, nvml, allocation = cluster.create("root", main).reaches("Succeeded").logs()
+    assert (own, devices, allocation) == ("nvidia1", "devices: 1", "alloc a 1024: ok")
+    assert total(info) == total(nvml) == 2 * GIB
+
+
+def test_a_pod_under_gvisor_or_kata_is_told_why_it_will_not_work(cluster):
+    # The handler is the ordinary one, since the test node has no other.
+    runtime = {"metadata": {"name": "kata-qemu"}, "handler": "runc"}
+    cluster.api("/apis/node.k8s.io/v1/runtimeclasses", "POST", runtime)
+    cluster.tenant("boxed", 2, runtimeClassName="kata-qemu").event("SandboxedRuntime", "kata-qemu")
+
+
 def test_a_program_that_insists_on_its_own_libcuda_gets_an_event(cluster):
-    command = ["env", f"LD_LIBRARY_PATH={COMPAT}", "tenant", "info", "hold"]
+    command = ["env", f"LD_LIBRARY_PATH={HIDDEN}", "tenant", "info", "hold"]
     pod = cluster.create("own", container("main", 2, image=OWN_DRIVER, command=command))
     assert "tenant" in pod.event("ShimBypassed")
 
@@ -88,7 +123,9 @@ def test_a_volume_is_not_written_to(cluster):
     volume = {"name": "etc", "hostPath": {"path": "/run/volume"}}
     pod = cluster.create("etc", main, volumes=[volume]).running()
     assert "ld.so.cache" not in pod.exec("ls", "-a", "/etc")
-    assert pod.exec("stat", "-c", "%F", "/etc/libnvidia-ml.so") == "regular empty file\n"
+    assert pod.exec("stat", "-c", "%F", "/etc/libnvidia-ml.so") == "regular file\n"  # The shim.
+    on_host = cluster.sandbox.run("stat", "-c", "%F", "/run/volume/libnvidia-ml.so")
+    assert on_host == "regular empty file\n"
     assert total(pod.ask("info")) == 2 * GIB
 
 

@@ -107,5 +107,23 @@ TEST_F(Contexts, WithoutOneCallsGetTheDriversAnswer) {
   });
 }
 
+using Detaching = InSlice;
+
+TEST_F(Detaching, TheLastDetachmentEndsAContextAndItsMemory) {
+  void* cuda = dlopen("libcuda.so.1", RTLD_NOW);
+  auto* attach = reinterpret_cast<CUresult (*)(CUcontext*, unsigned)>(dlsym(cuda, "cuCtxAttach"));
+  auto* detach = reinterpret_cast<CUresult (*)(CUcontext)>(dlsym(cuda, "cuCtxDetach"));
+  CUcontext own = nullptr;
+  ASSERT_OK(d.cuCtxCreate(&own, nullptr, 0, 0));
+  const CUdeviceptr address = Allocate(256_MiB);
+  Mark(address, 256_MiB, 7);
+  ASSERT_OK(attach(&own, 0));
+  EXPECT_OK(detach(own));
+  EXPECT_TRUE(HasMark(address, 256_MiB, 7));
+  EXPECT_OK(detach(own));
+  EXPECT_OK(d.cuCtxSetCurrent(context));
+  EXPECT_TRUE(Charged(0));
+}
+
 }  // namespace
 }  // namespace gpuslice::shim_test

@@ -178,6 +178,8 @@ TEST_F(PeerAccess, ComesWithAnIpcHandleFromAnotherGpu) {
 
 TEST(AGpuOutsideTheSlice, GivesNoMemoryAndGetsNoAccess) {
   Driver& d = Shim();
+  // Only a driver that was started behind the shim's back shows such a GPU.
+  ASSERT_OK(BEHIND_SHIM(cuInit)(0));
   Start(d);
   std::vector<CUdevice> inside;
   std::vector<CUdevice> outside;
@@ -200,7 +202,7 @@ TEST(AGpuOutsideTheSlice, GivesNoMemoryAndGetsNoAccess) {
     Handle handle = 0;
     CUmemoryPool pool = nullptr;
     CUdeviceptr address = 0;
-    nvmlMemory_t memory{};
+    nvmlDevice_t hidden = nullptr;
     EXPECT_EQ(d.cuDevicePrimaryCtxRetain(&context, device), CUDA_ERROR_INVALID_DEVICE);
     EXPECT_EQ(d.cuCtxCreate(&context, nullptr, 0, device), CUDA_ERROR_INVALID_DEVICE);
     EXPECT_EQ(d.cuMemCreate(&handle, kPage, &there, 0), CUDA_ERROR_INVALID_DEVICE);
@@ -208,7 +210,8 @@ TEST(AGpuOutsideTheSlice, GivesNoMemoryAndGetsNoAccess) {
     EXPECT_OK(d.cuDeviceGetDefaultMemPool(&pool, device));
     EXPECT_EQ(d.cuMemAllocFromPoolAsync(&address, kPage, pool, nullptr), CUDA_ERROR_INVALID_DEVICE);
     EXPECT_EQ(SetAccess(d, mapping.base(), kPage, kReadOnly, device), CUDA_ERROR_INVALID_DEVICE);
-    EXPECT_EQ(d.nvmlDeviceGetMemoryInfo(NvmlDevice(d, device), &memory), NVML_ERROR_NO_PERMISSION);
+    EXPECT_EQ(d.nvmlDeviceGetHandleByUUID(UuidOf(d, device).c_str(), &hidden),
+              NVML_ERROR_NOT_FOUND);
   }
 }
 

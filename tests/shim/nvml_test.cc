@@ -7,6 +7,9 @@ namespace {
 
 using NvmlTwin = InSlice;
 
+#define NVML(name) \
+  reinterpret_cast<decltype(&::name)>(dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), #name))
+
 TEST_F(NvmlTwin, BothVersionsAgreeWithMemGetInfo) {
   const CUdeviceptr address = Allocate(300_MiB);
   const Mapping mapping(d, {Create(d, 200_MiB)}, 200_MiB);
@@ -34,6 +37,11 @@ TEST_F(NvmlTwin, ListsTheSlicesGpus) {
     EXPECT_OK(d.nvmlDeviceGetHandleByIndex(i, &device));
     EXPECT_OK(d.nvmlDeviceGetIndex(device, &index));
     EXPECT_EQ(index, i);
+    EXPECT_EQ(device, NvmlDevice(d, static_cast<CUdevice>(i))) << "CUDA's GPU of that number";
+  }
+  unsigned near = 0;
+  if (NVML(nvmlSystemGetTopologyGpuSet)(0, &near, nullptr) == NVML_SUCCESS) {
+    EXPECT_LE(near, count);
   }
   EXPECT_EQ(d.nvmlDeviceGetHandleByIndex(count, &device), NVML_ERROR_INVALID_ARGUMENT);
 }
@@ -60,6 +68,39 @@ TEST_F(NvmlTwin, ListsTheSlicesProcessesWithTheirUse) {
             NVML_ERROR_INSUFFICIENT_SIZE);
   EXPECT_EQ(count, 2);
   sibling.Signal();
+}
+
+// test_shim_suite.py also runs this beside another slice's process.
+TEST_F(NvmlTwin, EveryOtherListOfProcessesAgrees) {
+  const CUdeviceptr address = Allocate(300_MiB);
+  nvmlDevice_t device = NvmlDevice(d);
+  const auto pid = static_cast<unsigned>(getpid());
+
+  nvmlProcessDetail_v1_t details[8];
+  nvmlProcessDetailList_t list{nvmlProcessDetailList_v1, 0, 8, details};
+  ASSERT_OK(NVML(nvmlDeviceGetRunningProcessDetailList)(device, &list));
+  ASSERT_EQ(list.numProcArrayEntries, 1);
+  EXPECT_EQ(details[0].pid, pid);
+  EXPECT_EQ(details[0].usedGpuMemory, ProcessMemory(d));
+
+  unsigned count = 0;
+  EXPECT_OK(NVML(nvmlDeviceGetMPSComputeRunningProcesses_v3)(device, &count, nullptr));
+  EXPECT_EQ(count, 0);
+
+  // A real driver has these two only for a busy process, and with accounting turned on.
+  nvmlProcessUtilizationSample_t samples[128];
+  count = 128;
+  if (NVML(nvmlDeviceGetProcessUtilization)(device, samples, &count, 0) == NVML_SUCCESS ||
+      Simulated()) {
+    EXPECT_EQ(count, 1);
+    EXPECT_EQ(samples[0].pid, pid);
+  }
+  unsigned pids[4096];
+  count = 4096;
+  if (NVML(nvmlDeviceGetAccountingPids)(device, &count, pids) == NVML_SUCCESS || Simulated()) {
+    EXPECT_EQ(std::vector(pids, pids + count), std::vector{pid});
+  }
+  EXPECT_OK(d.cuMemFree(address));
 }
 
 TEST_F(NvmlTwin, BadArgumentsGetNvmlsAnswer) {

@@ -1,5 +1,6 @@
 """The shim, as the image has it, loads in any image with glibc 2.28 or newer."""
 
+import platform
 import re
 
 import pytest
@@ -7,8 +8,9 @@ from harness import BUILD, ROOT
 from kube_sandbox import run as output
 from shim_harness import LINKED_OUTPUT, LINKED_TENANT, VIEW, run
 
-TOOLS = ROOT / ".deps/portable/bin/x86_64-conda-linux-gnu"
-GLIBC = ROOT / ".deps/portable/x86_64-conda-linux-gnu/sysroot/lib64"
+MACHINE = platform.machine()
+TOOLS = ROOT / f".deps/portable-{MACHINE}/bin/{MACHINE}-conda-linux-gnu"
+GLIBC = ROOT / f".deps/portable-{MACHINE}/{MACHINE}-conda-linux-gnu/sysroot/lib64"
 LIBRARIES = {"libcuda.so.1": "cu", "libnvidia-ml.so.1": "nvml"}
 
 pytestmark = pytest.mark.skipif(not GLIBC.exists(), reason="run 'scripts/install-deps portable'")
@@ -42,7 +44,7 @@ def test_it_exports_only_the_drivers_names(built, library, prefix):
 @pytest.mark.parametrize("glibc", ["2.28", "the host's"])
 def test_it_runs_on_glibc(built, glibc, tmp_path):
     program = tmp_path / "linked"
-    loader = f"{GLIBC}/ld-linux-x86-64.so.2 --library-path {VIEW}:{GLIBC}"
+    loader = f"{GLIBC}/ld-2.28.so --library-path {VIEW}:{GLIBC}"
     script = f"""set -e
         ln -sf {built}/shim/libcuda.so.1 {VIEW}/libcuda.so.1
         ln -sf {built}/shim/libcuda.so.1 {VIEW}/libcuda.so

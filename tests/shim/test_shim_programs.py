@@ -1,5 +1,6 @@
 """The situations in which programs break, or escape their limit, under GPU sharing."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -71,9 +72,12 @@ def test_cuda_is_reached_by_ctypes(agent):
     assert tenant.do("alloc 1024") == tenant.do("create 1024") == "ok"
 
 
-def test_a_program_with_a_libcuda_of_its_own_is_charged_and_reported(start_agent):
+def test_a_program_with_a_libcuda_of_its_own_is_charged_and_reported(start_agent, tmp_path):
     agent = start_agent("--simulate", "1x16Gi", "--on-demand")
-    own = f"LD_LIBRARY_PATH={agent.state}/sim"
+    shutil.copy(agent.state / "sim/libcuda.so.1", tmp_path)
+    for name in ("machine", "dev"):
+        (tmp_path / name).symlink_to(agent.state / "sim" / name)
+    own = f"LD_LIBRARY_PATH={tmp_path}"
     tenant = agent.run("--name own --memory 4Gi", "env", own, TENANT, "-")
     assert tenant.do("alloc a 1024") == "ok"
     eventually(lambda: agent.slice("own")["shares"][0]["used_bytes"] > GIB, "the charge")
@@ -127,6 +131,15 @@ def test_visible_devices_hide_or_reorder_the_slices_gpus(agent, allocator, visib
     first, second = (used[gpu["uuid"]] for gpu in agent.status()["gpus"])
     assert first == (4 * MIB if "0" in visible else 0)
     assert second > 2 * GIB
+
+
+@pytest.mark.parametrize(("outside", "inside"), [(None, "unset"), ("7", "0,1"), ("GPU-x", "0,1")])
+def test_visible_devices_are_numbers_or_unset(agent, monkeypatch, outside, inside):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    env = {"CUDA_VISIBLE_DEVICES": outside} if outside else None
+    script = f'echo "${{CUDA_VISIBLE_DEVICES-unset}}"; {TENANT} devices'
+    program = agent.run("--gpus 2 --memory 4Gi", "sh", "-c", script, env=env)
+    assert [program.line(), program.line()] == [inside, "devices: 2"]
 
 
 def test_many_processes_start_together():

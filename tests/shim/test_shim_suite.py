@@ -26,9 +26,18 @@ def test_on_several_gpus(allocator, topology, gpus):
     assert passed(output) and "SKIPPED" not in output
 
 
+def test_nvml_shows_no_neighbour(start_agent, allocator):
+    agent = start_agent("--simulate", "1x16Gi")
+    assert agent.tenant("--memory 2Gi").do("alloc a 100") == "ok"
+    flags = f"--state-dir {agent.state} --memory 4Gi --allocator {allocator}"
+    assert passed(run(SHIM_TEST, "--gtest_filter=NvmlTwin.*", flags=flags)) == 5
+
+
 def test_with_other_gpus_in_sight(start_agent, allocator):
     agent = start_agent("--simulate", "8x16Gi")
+    assert agent.tenant("--memory 15Gi").do("devices") == "1"  # This fills the first GPU.
     script = f"""ln -sf {agent.state}/sim/dev/nvidia[0-7] {VIEW}/gpuslice/driver/dev &&
-                 exec {SHIM_TEST} --gtest_filter='AGpuOutsideTheSlice.*'"""
+                 {SHIM_TEST} --gtest_filter='AGpuOutsideTheSlice.*' &&
+                 {SHIM_TEST} --gtest_filter='NvmlTwin.*:Gpus.*' >&2"""
     flags = f"--state-dir {agent.state} --gpus 2 --memory 8Gi --allocator {allocator}"
     assert passed(run("sh", "-c", script, flags=flags)) == 1

@@ -1,5 +1,7 @@
 // Contexts, and the device as the program sees it.
 
+#include <climits>
+
 #include "client/shim/hooks/handlers.h"
 
 namespace gpuslice::shim {
@@ -93,8 +95,32 @@ CUresult DestroyContext(Runtime& rt, decltype(&cuCtxDestroy) real, CUcontext con
   const Lock lock(rt.context_mutex);
   if (const std::optional<size_t> gpu = rt.GpuOf(context)) rt.loan_cache.ReleasePointers(*gpu);
   const CUresult result = real(context);
-  if (result == CUDA_SUCCESS) rt.EndContext(context);
+  if (result != CUDA_SUCCESS) return result;
+  rt.attachments.erase(context);
+  rt.EndContext(context);
   return result;
+}
+
+CUresult AttachContext(Runtime& rt, decltype(&cuCtxAttach) real, CUcontext* context,
+                       unsigned flags) {
+  const Lock lock(rt.context_mutex);
+  const CUresult result = real(context, flags);
+  if (result == CUDA_SUCCESS) rt.attachments.insert(*context);
+  return result;
+}
+
+// The last detachment destroys a context. PyCUDA ends its contexts in this way.
+CUresult DetachContext(Runtime& rt, decltype(&cuCtxDetach) real, CUcontext context) {
+  Lock lock(rt.context_mutex);
+  const std::optional<size_t> gpu = rt.GpuOf(context);
+  if (!gpu || rt.gpus[*gpu].primary == context) return real(context);
+  if (const auto at = rt.attachments.find(context); at != rt.attachments.end()) {
+    const CUresult result = real(context);
+    if (result == CUDA_SUCCESS) rt.attachments.erase(at);
+    return result;
+  }
+  lock.unlock();
+  return DestroyContext(rt, real, context);
 }
 
 CUresult SetLimit(Runtime& rt, decltype(&cuCtxSetLimit) real, CUlimit limit, size_t value) {
@@ -150,6 +176,26 @@ CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, 
   }
   if (free != nullptr) *free = usage.size - usage.used;
   if (total != nullptr) *total = usage.size;
+  return result;
+}
+
+CUresult TotalMem32(Runtime& rt, decltype(&cuDeviceTotalMem) real, unsigned* total,
+                    CUdevice device) {
+  CUresult result = real(total, device);
+  if (result != CUDA_SUCCESS) return result;
+  UsageMeter::Usage usage;
+  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, usage);
+  *total = std::min<Bytes>(usage.size, UINT_MAX);
+  return result;
+}
+
+CUresult MemGetInfo32(Runtime& rt, decltype(&cuMemGetInfo) real, unsigned* free, unsigned* total) {
+  CUresult result = real(free, total);
+  if (result != CUDA_SUCCESS) return result;
+  UsageMeter::Usage usage;
+  if (const std::optional<size_t> gpu = rt.CurrentGpu()) result = rt.Measure(*gpu, usage);
+  if (free != nullptr) *free = std::min<Bytes>(usage.size - usage.used, UINT_MAX);
+  if (total != nullptr) *total = std::min<Bytes>(usage.size, UINT_MAX);
   return result;
 }
 

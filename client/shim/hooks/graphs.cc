@@ -3,26 +3,36 @@
 #include "client/shim/hooks/handlers.h"
 
 namespace gpuslice::shim {
+namespace {
+
+void AddAllocations(Runtime& rt, CUgraph graph, Runtime::GraphMemory& memory) {
+  const Driver& driver = rt.driver;
+  size_t count = 0;
+  if (driver.cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
+  std::vector<CUgraphNode> nodes(count);
+  if (driver.cuGraphGetNodes(graph, nodes.data(), &count) != CUDA_SUCCESS) return;
+  for (CUgraphNode node : nodes) {
+    CUgraphNodeType type{};
+    CUgraph child = nullptr;
+    CUDA_MEM_ALLOC_NODE_PARAMS allocation{};
+    if (driver.cuGraphNodeGetType(node, &type) != CUDA_SUCCESS) continue;
+    if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
+        driver.cuGraphChildGraphNodeGetGraph(node, &child) == CUDA_SUCCESS) {
+      AddAllocations(rt, child, memory);
+    } else if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
+               driver.cuGraphMemAllocNodeGetParams(node, &allocation) == CUDA_SUCCESS) {
+      memory.gpu = rt.GpuOf(allocation.poolProps.location.id).value_or(memory.gpu);
+      memory.bytes = Clamped(memory.bytes + Clamped(allocation.bytesize));
+    }
+  }
+}
+
+}  // namespace
 
 void NoteGraphMemory(Runtime& rt, CUgraphExec executable, CUgraph graph) {
   const RelaxedCapture relaxed(rt.driver);
-  size_t count = 0;
-  if (rt.driver.cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
-  std::vector<CUgraphNode> nodes(count);
-  if (rt.driver.cuGraphGetNodes(graph, nodes.data(), &count) != CUDA_SUCCESS) return;
-
   Runtime::GraphMemory memory{};
-  for (CUgraphNode node : nodes) {
-    CUgraphNodeType type{};
-    CUDA_MEM_ALLOC_NODE_PARAMS allocation{};
-    if (rt.driver.cuGraphNodeGetType(node, &type) != CUDA_SUCCESS ||
-        type != CU_GRAPH_NODE_TYPE_MEM_ALLOC ||
-        rt.driver.cuGraphMemAllocNodeGetParams(node, &allocation) != CUDA_SUCCESS) {
-      continue;
-    }
-    memory.gpu = rt.GpuOf(allocation.poolProps.location.id).value_or(memory.gpu);
-    memory.bytes = Clamped(memory.bytes + Clamped(allocation.bytesize));
-  }
+  AddAllocations(rt, graph, memory);
   if (memory.bytes == 0) return;
   rt.graphs.Set(executable, memory);
   rt.has_graph_memory = true;

@@ -31,6 +31,9 @@ CUresult EndPrimary(Runtime& rt, decltype(&cuDevicePrimaryCtxRelease) real, CUde
 CUresult CreateContextWith(Runtime& rt, const CUcontext* context, CUdevice device,
                            const Lender::Call& create);
 CUresult DestroyContext(Runtime& rt, decltype(&cuCtxDestroy) real, CUcontext context);
+CUresult AttachContext(Runtime& rt, decltype(&cuCtxAttach) real, CUcontext* context,
+                       unsigned flags);
+CUresult DetachContext(Runtime& rt, decltype(&cuCtxDetach) real, CUcontext context);
 CUresult CreateGreenContext(Runtime& rt, decltype(&cuGreenCtxCreate) real, CUgreenCtx* green,
                             CUdevResourceDesc resources, CUdevice device, unsigned flags);
 CUresult DestroyGreenContext(Runtime& rt, decltype(&cuGreenCtxDestroy) real, CUgreenCtx green);
@@ -40,6 +43,9 @@ CUresult EnablePeer(Runtime& rt, decltype(&cuCtxEnablePeerAccess) real, CUcontex
 CUresult DisablePeer(Runtime& rt, decltype(&cuCtxDisablePeerAccess) real, CUcontext peer);
 CUresult TotalMem(Runtime& rt, decltype(&cuDeviceTotalMem_v2) real, size_t* total, CUdevice device);
 CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, size_t* total);
+CUresult TotalMem32(Runtime& rt, decltype(&cuDeviceTotalMem) real, unsigned* total,
+                    CUdevice device);
+CUresult MemGetInfo32(Runtime& rt, decltype(&cuMemGetInfo) real, unsigned* free, unsigned* total);
 
 // The device is the last argument of every version.
 template <typename Real, typename... Rest>
@@ -111,6 +117,8 @@ CUresult MemMap(Runtime& rt, decltype(&cuMemMap) real, CUdeviceptr address, size
 CUresult MemUnmap(Runtime& rt, decltype(&cuMemUnmap) real, CUdeviceptr address, size_t size);
 CUresult MemSetAccess(Runtime& rt, decltype(&cuMemSetAccess) real, CUdeviceptr address, size_t size,
                       const CUmemAccessDesc* access, size_t count);
+CUresult MapArrays(Runtime& rt, decltype(&cuMemMapArrayAsync) real, CUarrayMapInfo* operations,
+                   unsigned count, CUstream stream);
 CUresult PoolSetAccess(Runtime& rt, decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
                        const CUmemAccessDesc* access, size_t count);
 

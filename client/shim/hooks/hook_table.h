@@ -1,8 +1,19 @@
 #pragma once
 
+#include "gpu/driver.h"
+
+#if CUDA_VERSION < 13030
+// A newer driver has these, whatever the headers are.
+extern "C" {
+CUresult cuStreamBeginRecaptureToGraph(CUstream, CUstreamCaptureMode, CUgraph, void*, void*);
+CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream, CUstreamCaptureMode, CUgraph, void*, void*);
+}
+#endif
+
 // Every hook of the CUDA shim: the driver's symbol, its number of arguments, and its handler in
 // handlers.h. A row exports the symbol and has cuGetProcAddress return it. Handlers get the runtime
-// and the driver's own function first. Any other symbol resolves straight to the driver.
+// and the driver's own function first. Any other symbol resolves straight to the driver, and
+// unhooked.txt says why it may.
 // clang-format off
 #define GPUSLICE_HOOKS(X) \
   /* Contexts and the device */ \
@@ -11,17 +22,22 @@
   X(cuDevicePrimaryCtxRelease_v2,     1,  EndPrimary) \
   X(cuDevicePrimaryCtxReset,          1,  EndPrimary) \
   X(cuDevicePrimaryCtxReset_v2,       1,  EndPrimary) \
+  X(cuCtxCreate,                      3,  CreateContext) \
   X(cuCtxCreate_v2,                   3,  CreateContext) \
   X(cuCtxCreate_v3,                   5,  CreateContext) \
   X(cuCtxCreate_v4,                   4,  CreateContext) \
   X(cuCtxDestroy,                     1,  DestroyContext) \
   X(cuCtxDestroy_v2,                  1,  DestroyContext) \
+  X(cuCtxAttach,                      2,  AttachContext) \
+  X(cuCtxDetach,                      1,  DetachContext) \
   X(cuGreenCtxCreate,                 4,  CreateGreenContext) \
   X(cuGreenCtxDestroy,                1,  DestroyGreenContext) \
   X(cuCtxSetLimit,                    2,  SetLimit) \
   X(cuCtxEnablePeerAccess,            2,  EnablePeer) \
   X(cuCtxDisablePeerAccess,           1,  DisablePeer) \
+  X(cuDeviceTotalMem,                 2,  TotalMem32) \
   X(cuDeviceTotalMem_v2,              2,  TotalMem) \
+  X(cuMemGetInfo,                     2,  MemGetInfo32) \
   X(cuMemGetInfo_v2,                  2,  MemGetInfo) \
   /* Plain allocations */ \
   X(cuMemAlloc_v2,                    2,  MemAlloc) \
@@ -49,6 +65,8 @@
   X(cuStreamBeginCapture_v2_ptsz,     2,  BeginCapture) \
   X(cuStreamBeginCaptureToGraph,      6,  BeginCapture) \
   X(cuStreamBeginCaptureToGraph_ptsz, 6,  BeginCapture) \
+  X(cuStreamBeginRecaptureToGraph,    5,  BeginCapture) \
+  X(cuStreamBeginRecaptureToGraph_ptsz, 5,  BeginCapture) \
   X(cuStreamEndCapture,               2,  EndCapture) \
   X(cuStreamEndCapture_ptsz,          2,  EndCapture) \
   /* The program's own virtual memory */ \
@@ -57,6 +75,8 @@
   X(cuMemRetainAllocationHandle,      2,  RetainHandle) \
   X(cuMemMap,                         5,  MemMap) \
   X(cuMemUnmap,                       2,  MemUnmap) \
+  X(cuMemMapArrayAsync,               3,  MapArrays) \
+  X(cuMemMapArrayAsync_ptsz,          3,  MapArrays) \
   X(cuMemSetAccess,                   4,  MemSetAccess) \
   X(cuMulticastBindMem,               6,  BindHandle<2>) \
   X(cuMulticastBindMem_v2,            7,  BindHandle<3>) \
@@ -112,6 +132,12 @@
   X(cuModuleLoadDataEx,               5,  LoadModule) \
   X(cuModuleLoadFatBinary,            2,  LoadModule) \
   X(cuModuleUnload,                   1,  Unloads) \
+  /* The 32-bit calls, for a context from the first cuCtxCreate */ \
+  X(cuMemAlloc,                       2,  MayLoad) \
+  X(cuMemAllocPitch,                  5,  MayLoad) \
+  X(cuMemFree,                        1,  FreesUnknown) \
+  X(cuArrayCreate,                    2,  MayLoad) \
+  X(cuArray3DCreate,                  2,  MayLoad) \
   /* Calls for which the driver may take memory unasked */ \
   X(cuLibraryLoadData,                8,  Creates<&Driver::cuLibraryUnload>) \
   X(cuLibraryLoadFromFile,            8,  Creates<&Driver::cuLibraryUnload>) \
@@ -119,14 +145,22 @@
   X(cuLibraryGetModule,               2,  Loads<1>) \
   X(cuLibraryGetGlobal,               4,  Loads<2>) \
   X(cuLibraryGetManaged,              4,  Loads<2>) \
+  X(cuLibraryGetUnifiedFunction,      3,  Loads<1>) \
   X(cuKernelGetFunction,              2,  Loads<1>) \
   X(cuKernelGetAttribute,             4,  RetryIfFull) \
   X(cuKernelSetAttribute,             4,  Loads<2>) \
+  X(cuKernelSetCacheConfig,           3,  Loads<0>) \
   X(cuModuleGetFunction,              3,  MayLoad) \
+  X(cuModuleEnumerateFunctions,       3,  Loads<2>) \
+  X(cuModuleGetTexRef,                3,  Loads<1>) \
+  X(cuModuleGetSurfRef,               3,  Loads<1>) \
+  X(cuModuleGetGlobal,                4,  Loads<2>) \
   X(cuModuleGetGlobal_v2,             4,  Loads<2>) \
   X(cuFuncLoad,                       1,  Loads<0>) \
   X(cuFuncGetAttribute,               3,  Loads<2>) \
   X(cuFuncSetAttribute,               3,  Loads<0>) \
+  X(cuFuncSetCacheConfig,             2,  Loads<0>) \
+  X(cuFuncSetSharedMemConfig,         2,  Loads<0>) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, 4,  Loads<1>) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 5,  Loads<1>) \
   X(cuOccupancyMaxPotentialBlockSize, 6,  Loads<2>) \
@@ -136,13 +170,29 @@
   X(cuOccupancyMaxActiveClusters,     3,  Loads<1>) \
   X(cuGraphAddKernelNode,             5,  RetryIfFull) \
   X(cuGraphAddKernelNode_v2,          5,  RetryIfFull) \
+  X(cuGraphAddNode,                   5,  RetryIfFull) \
+  X(cuGraphAddNode_v2,                6,  RetryIfFull) \
+  X(cuGraphAddChildGraphNode,         5,  RetryIfFull) \
+  X(cuGraphClone,                     2,  RetryIfFull) \
+  X(cuGraphConditionalHandleCreate,   5,  RetryIfFull) \
+  X(cuGraphKernelNodeSetParams,       2,  RetryIfFull) \
+  X(cuGraphKernelNodeSetParams_v2,    2,  RetryIfFull) \
+  X(cuGraphNodeSetParams,             2,  RetryIfFull) \
+  X(cuGraphExecNodeSetParams,         3,  RetryIfFull) \
+  X(cuGraphExecChildGraphNodeSetParams, 3,  RetryIfFull) \
   X(cuGraphExecKernelNodeSetParams,   3,  RetryIfFull) \
   X(cuGraphExecKernelNodeSetParams_v2, 3,  RetryIfFull) \
   X(cuGraphExecUpdate,                4,  RetryIfFull) \
   X(cuGraphExecUpdate_v2,             3,  RetryIfFull) \
   X(cuStreamCreate,                   2,  Creates<&Driver::cuStreamDestroy_v2>) \
   X(cuStreamCreateWithPriority,       3,  Creates<&Driver::cuStreamDestroy_v2>) \
+  X(cuGreenCtxStreamCreate,           4,  Creates<&Driver::cuStreamDestroy_v2>) \
   X(cuEventCreate,                    2,  RetryIfFull) \
+  X(cuIpcGetEventHandle,              2,  RetryIfFull) \
+  X(cuIpcOpenEventHandle,             2,  RetryIfFull) \
+  X(cuExternalMemoryGetMappedBuffer,  3,  RetryIfFull) \
+  X(cuExternalMemoryGetMappedMipmappedArray, 3,  RetryIfFull) \
+  X(cuLaunchCooperativeKernelMultiDevice, 3,  RetryIfFull) \
   X(cuTexObjectCreate,                4,  RetryIfFull) \
   X(cuSurfObjectCreate,               2,  RetryIfFull)
 
@@ -153,6 +203,9 @@
   X(cuLaunchKernel_ptsz,              11, 0) \
   X(cuLaunchKernelEx,                 4,  1) \
   X(cuLaunchKernelEx_ptsz,            4,  1) \
+  X(cuLaunch,                         1,  0) \
+  X(cuLaunchGrid,                     3,  0) \
+  X(cuLaunchGridAsync,                4,  0) \
   X(cuLaunchCooperativeKernel,        10, 0) \
   X(cuLaunchCooperativeKernel_ptsz,   10, 0)
 

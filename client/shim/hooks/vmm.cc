@@ -76,6 +76,16 @@ CUresult MemSetAccess(Runtime& rt, decltype(&cuMemSetAccess) real, CUdeviceptr a
   return RetryIfFull(rt, real, address, size, access, count);
 }
 
+// A sparse array holds the memory that is mapped into it.
+CUresult MapArrays(Runtime& rt, decltype(&cuMemMapArrayAsync) real, CUarrayMapInfo* operations,
+                   unsigned count, CUstream stream) {
+  for (unsigned i = 0; operations != nullptr && i < count; ++i) {
+    if (operations[i].memOperationType == CU_MEM_OPERATION_TYPE_MAP)
+      rt.handles.NeverReuse(operations[i].memHandle.memHandle);
+  }
+  return RetryIfFull(rt, real, operations, count, stream);
+}
+
 CUresult PoolSetAccess(Runtime& rt, decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
                        const CUmemAccessDesc* access, size_t count) {
   return ReachesOutside(rt, access, count) ? CUDA_ERROR_INVALID_DEVICE : real(pool, access, count);

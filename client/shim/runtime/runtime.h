@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/mutex.h"
@@ -95,6 +96,7 @@ struct Runtime {
 
   Mutex context_mutex;                    // Held while a context is made or destroyed.
   LockedMap<CUcontext, size_t> contexts;  // Those made through the hooks, and their GPUs.
+  std::multiset<CUcontext> attachments GPUSLICE_GUARDED_BY(context_mutex);  // By cuCtxAttach.
   LentPointers lent;
   LockedMap<CUgraphExec, GraphMemory> graphs;
   std::atomic<bool> has_graph_memory = false;

@@ -8,6 +8,7 @@
 #include "base/layout.h"
 #include "client/shim/runtime/checkpoint_barrier.h"
 #include "client/shim/support/slice_dir.h"
+#include "client/shim/support/visible_devices.h"
 
 namespace gpuslice::shim {
 namespace {
@@ -88,8 +89,11 @@ CUresult StartWith(const Lender::Call& init) {
   }
 
   const std::vector<Bytes> loans = BorrowForInit(*opened);
-  const CUresult result = init();
   Connection& connection = *opened;
+  const CUresult result = [&] {
+    const VisibleDevices visible(connection.gpu_uuids());
+    return init();
+  }();
   Runtime* runtime = result == CUDA_SUCCESS ? new Runtime(std::move(opened)) : nullptr;
   for (size_t gpu = 0; gpu < loans.size(); ++gpu) {
     const bool spent = runtime != nullptr && runtime->gpus[gpu].device;

@@ -57,10 +57,11 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{ append (.tolerations | default list) (dict "key" (print .domain "/unavailable") "operator" "Exists") | toJson }}
 {{- end }}
 
-{{/* Takes the values. The part of a pod's spec that puts the agent and the keeper on the same nodes. */}}
+{{/* Takes the values. The part of a pod's spec that is the same for the agent and the keeper. */}}
 {{- define "gpuslice.scheduling" -}}
 {{- $spec := pick . "priorityClassName" "affinity" "imagePullSecrets" }}
 {{- $_ := set $spec "tolerations" (include "gpuslice.tolerations" . | fromJsonArray) }}
+{{- with .selinux.type }}{{ $_ := set $spec "securityContext" (dict "seLinuxOptions" (dict "type" . "level" "s0")) }}{{ end }}
 {{- include "gpuslice.unlessEmpty" (set $spec "nodeSelector" (include "gpuslice.nodeSelector" . | fromJson)) }}
 {{- end }}
 

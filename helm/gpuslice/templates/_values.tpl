@@ -4,6 +4,7 @@ be read stops the rendering, with its name. Templates take the values from here.
 */}}
 {{- define "gpuslice.values" -}}
 {{- $v := deepCopy .Values }}
+{{- $_ := set $v "selinux" ($v.selinux | default dict) }}
 {{- $size := `(0|[0-9]+(\.[0-9]+)?\s*[kmgt]i?b?)` }}
 {{- $name := `[a-z0-9]([a-z0-9-]*[a-z0-9])?` }}
 {{- $count := `(0|[1-9][0-9]{0,5})` }}
@@ -36,6 +37,8 @@ be read stops the rendering, with its name. Templates take the values from here.
   (list "host.stateDir" false `/+[^/].*` "the absolute path of a directory of its own")
   (list "host.kubeletDir" false `/.*` "an absolute path")
   (list "host.cdiDir" false `/.*` "an absolute path")
+  (list "selinux.type" true `([a-z0-9_.]+)?` "an SELinux type, such as spc_t")
+  (list "selinux.fileType" true `([a-z0-9_.]+)?` "an SELinux type, such as container_file_t")
   (list "agent.gpus" false `(([0-9]+|(?i:gpu)-[0-9a-fA-F-]+)\s*(,\s*|$))*` "a list of indexes or UUIDs, such as [0, 1]")
   (list "agent.headroom" true (printf "%s?" $size) "a size with a unit, such as 512Mi")
   (list "agent.overLimit" true `kill|report` "kill or report")

@@ -27,6 +27,16 @@ spec:
       # The driver names processes by their ids on the host.
       hostPID: true
       {{- include "gpuslice.scheduling" $v | nindent 6 }}
+      {{- if $v.selinux.fileType }}
+      initContainers:
+        # New files take the label of their directory, and pods must be able to open those.
+        - name: relabel
+          {{- include "gpuslice.image" . | nindent 10 }}
+          command: [chcon, -R, -l, s0, -t, {{ quote $v.selinux.fileType }}, {{ quote $host.stateDir }}]
+          securityContext: {readOnlyRootFilesystem: true, privileged: true}
+          volumeMounts:
+            - {name: state, mountPath: {{ quote $host.stateDir }}}
+      {{- end }}
       containers:
         - name: agent
           {{- include "gpuslice.image" . | nindent 10 }}
@@ -124,8 +134,9 @@ spec:
       volumes:
         - name: state
           hostPath: {path: {{ quote $host.stateDir }}, type: DirectoryOrCreate}
+        # The kubelet's --root-dir doesn't move this one.
         - name: device-plugins
-          hostPath: {path: {{ clean (printf "%s/device-plugins" $host.kubeletDir) | quote }}, type: Directory}
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
         - name: pod-resources
           hostPath: {path: {{ clean (printf "%s/pod-resources" $host.kubeletDir) | quote }}, type: Directory}
         - name: cdi

@@ -18,6 +18,9 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
+      {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+      serviceAccountName: {{ include "gpuslice.fullname" . }}
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       {{- include "gpuslice.scheduling" $v | nindent 6 }}

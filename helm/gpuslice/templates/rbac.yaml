@@ -21,6 +21,10 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # and labels and taints its node.
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  # OpenShift lets only such accounts have privileged pods and host paths.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
   {{- if include "gpuslice.chargesGrowth" $v }}
   # It records growth on the namespace's quotas.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, patch]}

@@ -1,11 +1,11 @@
-#include "plugin/ldcache/ld_cache.h"
+#include "loader/ld_cache.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
 
-namespace gpuslice::plugin {
+namespace gpuslice::loader {
 namespace {
 
 // The file has a Header, its Records, their strings, and perhaps Extensions with their Sections.
@@ -183,4 +183,14 @@ std::optional<std::string> AddToLdCache(std::string_view cache,
   return std::nullopt;
 }
 
-}  // namespace gpuslice::plugin
+std::vector<std::string> ListLdCache(std::string_view cache) try {
+  std::vector<std::string> paths;
+  for (Library& library : Parse(cache).libraries) {
+    if (library.record.flags == kNativeLibrary) paths.push_back(std::move(library.path));
+  }
+  return paths;
+} catch (const std::out_of_range&) {
+  return {};
+}
+
+}  // namespace gpuslice::loader
