@@ -50,8 +50,8 @@ $(BUILD)/bench/protos.desc: protos/agent.proto protos/device_plugin.proto protos
 	@mkdir -p $(@D)
 	protoc --descriptor_set_out=$@ $^
 
-package: build
-	@scripts/install-deps package
+package:
+	@scripts/install-deps build package
 	scripts/package $(BUILD)
 
 format:

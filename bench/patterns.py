@@ -47,7 +47,13 @@ ON_A_HELD_CARD = [
     pages(2 * MIB, "2 MiB", 512),
     pages(20 * MIB, "20 MiB", 200),
     pages(GIB, "1 GiB", 4, table.adds_under(10_000)),
-    Pattern("Six processes or slices map 2 MiB pages", ("pages", 2 * MIB, 256), 1.5, times(1.5), copies=6),
+    Pattern(
+        "Six processes or slices map 2 MiB pages",
+        ("pages", 2 * MIB, 256),
+        1.5,
+        times(1.5),
+        copies=6,
+    ),
     Pattern("`cudaMallocAsync` 1 MiB, a kernel, free, synchronise", ("async", MIB, 0.03), 1),
     Pattern("The same with 256 MiB", ("async", 256 * MIB, 0.03), 1),
     Pattern("A pair from a pool that keeps its memory", ("pool", 0.02), 1.25),
@@ -89,7 +95,9 @@ def measure_pattern(bench: Bench, pattern: Pattern, *agent_flags: str) -> None:
 
     for seed in range(bench.rounds(2)):
         by_turns(bench, SLICE_GIB, functools.partial(measure, seed), *agent_flags)
-    add_row(bench, f"{pattern.title}, µs", later if pattern.rounds else first, times(pattern.target))
+    add_row(
+        bench, f"{pattern.title}, µs", later if pattern.rounds else first, times(pattern.target)
+    )
     if pattern.first_target:
         add_row(bench, "The same in a new process, µs", first, pattern.first_target)
 

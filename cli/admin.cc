@@ -77,7 +77,12 @@ absl::StatusOr<std::string> Report(const StatusOptions& options) {
     std::string text;
     if (options.json) {
       google::protobuf::util::JsonPrintOptions format;
-      format.always_print_primitive_fields = format.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+      format.always_print_fields_with_no_presence = true;
+#else
+      format.always_print_primitive_fields = true;
+#endif
+      format.preserve_proto_field_names = true;
       format.add_whitespace = !options.watch;
       if (!google::protobuf::util::MessageToJsonString(status, &text, format).ok()) {
         return absl::InternalError("cannot write the status as JSON");

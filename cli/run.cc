@@ -33,12 +33,12 @@ v1::SliceSpec SpecFor(const RunOptions& options) {
   spec.set_max_bytes(options.max_memory);
   spec.set_gpu_count(options.gpus);
   spec.set_owner_pid(getpid());
-  v1::Allocator allocator{};
-  v1::Allocator_Parse("ALLOCATOR_" + absl::AsciiStrToUpper(options.allocator), &allocator);
-  spec.set_allocator(allocator);
-  v1::HandleType handle_type{};
-  v1::HandleType_Parse("HANDLE_TYPE_" + absl::AsciiStrToUpper(options.handle_type), &handle_type);
-  spec.set_handle_type(handle_type);
+  if (v1::Allocator allocator{};
+      v1::Allocator_Parse("ALLOCATOR_" + absl::AsciiStrToUpper(options.allocator), &allocator))
+    spec.set_allocator(allocator);
+  if (v1::HandleType type{};
+      v1::HandleType_Parse("HANDLE_TYPE_" + absl::AsciiStrToUpper(options.handle_type), &type))
+    spec.set_handle_type(type);
   return spec;
 }
 

@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "common/lookup.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
@@ -62,7 +63,11 @@ absl::StatusOr<pid_t> SpawnDetached(const std::vector<std::string>& command, int
   posix_spawn_file_actions_adddup2(&spawner.files, log, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&spawner.files, log, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&spawner.files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&spawner.files, STDERR_FILENO + 1);
+  ASSIGN_OR_RETURN(const std::vector<fs::path> open_files, ListDirectory("/proc/self/fd"));
+  for (const fs::path& file : open_files) {
+    if (const int fd = std::stoi(file.filename()); fd > STDERR_FILENO)
+      posix_spawn_file_actions_addclose(&spawner.files, fd);
+  }
   return spawner.Spawn(command, environ);
 }
 

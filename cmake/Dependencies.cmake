@@ -2,8 +2,8 @@
 find_package(Threads REQUIRED)
 
 # Only headers are needed from CUDA: the driver is loaded at run time.
-set(cuda_hints ${PROJECT_SOURCE_DIR}/.deps/cuda/targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include
-               ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13/include
+file(GLOB cuda_targets ${PROJECT_SOURCE_DIR}/.deps/cuda/targets/*/include)
+set(cuda_hints ${cuda_targets} ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13/include
                $ENV{CUDA_HOME}/include /usr/local/cuda/include)
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_hints} REQUIRED)
 find_path(NVML_INCLUDE_DIR nvml.h HINTS ${cuda_hints} REQUIRED)

@@ -6,6 +6,11 @@ install(FILES LICENSE DESTINATION share/doc/gpuslice RENAME copyright)
 install(FILES README.md DESTINATION share/doc/gpuslice)
 install(DIRECTORY docs DESTINATION share/doc/gpuslice)
 
+if(NOT GPUSLICE_BUNDLED)
+  return()
+endif()
+gpuslice_bundle_libraries(gpuslice_cli gpuslice-agent gpuslice-keeper gpuslice-plugin)
+
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_SOURCE_GENERATOR "")
 set(CPACK_VERBATIM_VARIABLES ON)
@@ -24,10 +29,9 @@ set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# The shim's dependency on the driver is met at run time; here are its empty stand-ins.
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS 
-    ${PROJECT_BINARY_DIR}/client/shim/hooks ${PROJECT_BINARY_DIR}/client/shim/nvml)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.28)")
+string(REPLACE x86_64 amd64 architecture ${CMAKE_SYSTEM_PROCESSOR})
+string(REPLACE aarch64 arm64 CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${architecture})
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA
     ${packaging}/debian/postinst ${packaging}/debian/prerm ${packaging}/debian/postrm

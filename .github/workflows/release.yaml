@@ -10,16 +10,24 @@ permissions:
 
 concurrency: release
 
+env:
+  # HOST/NAMESPACE, from the repository's variables.
+  REGISTRY: ${{ vars.REGISTRY }}
+
 jobs:
-  release:
-    runs-on: ubuntu-24.04
+  build:
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
     permissions:
-      contents: write
+      contents: read
       packages: write
     env:
-      # HOST/NAMESPACE, from the repository's variables.
-      REGISTRY: ${{ vars.REGISTRY }}
+      ARCH: ${{ matrix.arch }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -34,22 +42,45 @@ jobs:
             { echo "::error::the tag is not the version in CMakeLists.txt"; exit 1; }
           echo "VERSION=$version" >>"$GITHUB_ENV"
 
-      # The packages are for Debian 12, so they are made where the image's programs are.
       - name: Build the image and the packages
         run: |
           docker build -f deploy/Dockerfile --target build -t gpuslice-build .
-          docker build -f deploy/Dockerfile -t "$REGISTRY/gpuslice:$VERSION" .
+          docker build -f deploy/Dockerfile -t "$REGISTRY/gpuslice:$VERSION-$ARCH" .
           docker run --rm -e GPUSLICE_IMAGE="$REGISTRY/gpuslice" -v "$RUNNER_TEMP/packages:/out" \
             gpuslice-build sh -c 'scripts/install-deps package && scripts/package build /out'
 
       - name: Try them
         run: |
           try=(gpuslice run --simulate 1x8Gi --memory 1Gi -- true)
-          docker run --rm "$REGISTRY/gpuslice:$VERSION" "${try[@]}"
-          docker run --rm -v "$RUNNER_TEMP/packages:/packages:ro" debian:12-slim \
-            sh -c 'apt-get update && apt-get install -y /packages/*.deb && "$@"' sh "${try[@]}"
+          docker run --rm "$REGISTRY/gpuslice:$VERSION-$ARCH" "${try[@]}"
+          for system in debian:12-slim ubuntu:22.04 ubuntu:24.04; do
+            docker run --rm -v "$RUNNER_TEMP/packages:/packages:ro" "$system" \
+              sh -c 'dpkg -i /packages/*.deb && "$@"' sh "${try[@]}"
+          done
 
-      - name: Push the image and the chart
+      - name: Push the image
+        env:
+          REGISTRY_USER: ${{ secrets.REGISTRY_USER || github.actor }}
+          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
+        run: |
+          docker login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
+          docker push "$REGISTRY/gpuslice:$VERSION-$ARCH"
+
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.arch }}
+          path: ${{ runner.temp }}/packages
+
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
+    steps:
+      - uses: actions/download-artifact@v4
+
+      - name: Push the image for both processors, and the chart
         env:
           REGISTRY_USER: ${{ secrets.REGISTRY_USER || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
@@ -58,10 +89,16 @@ jobs:
             $tool login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin \
               <<<"$REGISTRY_PASSWORD"
           done
-          docker push "$REGISTRY/gpuslice:$VERSION"
-          helm push "$RUNNER_TEMP/packages/gpuslice-$VERSION.tgz" "oci://$REGISTRY/charts"
+          image=$REGISTRY/gpuslice:${GITHUB_REF_NAME#v}
+          docker buildx imagetools create -t "$image" "$image-amd64" "$image-arm64"
+          helm push amd64/*.tgz "oci://$REGISTRY/charts"
 
       - name: Make the release
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes "$RUNNER_TEMP"/packages/*
+          GH_REPO: ${{ github.repository }}
+        run: |
+          mv arm64/*.deb arm64/*.tar.gz amd64
+          cd amd64
+          sha256sum gpuslice* >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes ./*

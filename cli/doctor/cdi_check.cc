@@ -15,6 +15,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -64,8 +65,10 @@ void PercentDecode(toml::node& node) {
     for (toml::node& item : *array) PercentDecode(item);
   } else if (toml::value<std::string>* value = node.as_string()) {
     std::string& text = value->get();
-    for (size_t at = 0; (at = text.find('%', at)) != text.npos && at + 2 < text.size(); ++at)
-      text.replace(at, 3, absl::HexStringToBytes(text.substr(at + 1, 2)));
+    for (size_t at = 0; (at = text.find('%', at)) != text.npos && at + 2 < text.size(); ++at) {
+      if (int byte = 0; absl::SimpleHexAtoi(text.substr(at + 1, 2), &byte))
+        text.replace(at, 3, 1, static_cast<char>(byte));
+    }
   }
 }
 

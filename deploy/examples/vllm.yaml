@@ -20,7 +20,7 @@ spec:
         - name: vllm
           image: vllm/vllm-openai:v0.11.0
           command: [vllm, serve, Qwen/Qwen2.5-1.5B-Instruct]
-          # A share of the slice, not of the card.
+          # A share of the slice. It must leave 0.7 GiB, which the default doesn't in a small one.
           args: [--gpu-memory-utilization=0.85, --max-model-len=8192]
           ports:
             - {name: http, containerPort: 8000}

@@ -61,7 +61,7 @@ host:
 
 # For nodes where SELinux is enforcing. These haven't been tried on such a node.
 selinux:
-  # The type of gpuslice's own pods, such as spc_t, or super_t on Bottlerocket.
+  # The type of gpuslice's own pods, such as spc_t.
   type: ""
   # The type to give host.stateDir, so that pods can use its files, such as container_file_t.
   fileType: ""

@@ -65,7 +65,7 @@ def case(rule):
 def test_each_alert_fires_when_its_fault_has_lasted_and_not_before(rules, tmp_path):
     if shutil.which("promtool") is None:
         pytest.skip("promtool is not installed; run scripts/install-deps test")
-    (group,) = rules["groups"]
+    group, _ = rules["groups"]
     assert {rule["alert"] for rule in group["rules"]} == set(FAULTS)
     drained_node_needs_no_keeper = {
         "input_series": [
@@ -83,6 +83,32 @@ def test_each_alert_fires_when_its_fault_has_lasted_and_not_before(rules, tmp_pa
             ["promtool", *command.split()], cwd=tmp_path, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
+def test_a_namespace_is_charged_for_the_larger_of_each_slices_request_and_size(rules, tmp_path):
+    sizes = {
+        "grown": (10, 16, 59),
+        "shrunk": (8, 2, 29),
+    }  # And the minutes that each runs, less one.
+    inputs = [
+        series(
+            f"gpuslice_slice_{name}_bytes", SLICE | {"slice": pod}, f"{gib * GIB}+0x{minutes} stale"
+        )
+        for pod, (requested, size, minutes) in sizes.items()
+        for name, gib in (("requested", requested), ("size", size))
+    ]
+    check = {
+        "expr": "round(sum_over_time(namespace:gpuslice_gib_hours:sum1m[30d]), 0.001)",
+        "eval_time": "2h",
+        "exp_samples": [{"labels": '{namespace="ml"}', "value": 16 + 8 / 2}],
+    }
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    (tmp_path / "tests.yaml").write_text(
+        yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": [test]})
+    )
+    subprocess.run(["promtool", "test", "rules", "tests.yaml"], cwd=tmp_path, check=True)
 
 
 def test_the_docs_list_each_alert():

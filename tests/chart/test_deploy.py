@@ -27,3 +27,14 @@ def test_on_gke_the_driver_and_the_state_are_where_programs_may_run(pod):
     _, plugin = pod(PLATFORMS / "gke-values.yaml")["containers"]
     assert "--driver-root=/home/kubernetes/bin/nvidia" in plugin["args"]
     assert "--state-dir=/home/kubernetes/bin/gpuslice" in plugin["args"]
+
+
+def test_on_openshift_both_daemonsets_may_use_the_host(render):
+    objects = render(PLATFORMS / "selinux-values.yaml", "--api-versions=security.openshift.io/v1")
+    assert ["privileged"] in [
+        r.get("resourceNames") for r in objects["ClusterRole/gpuslice"]["rules"]
+    ]
+    for name in ("gpuslice", "gpuslice-keeper"):
+        spec = objects[f"DaemonSet/{name}"]["spec"]["template"]["spec"]
+        assert spec["serviceAccountName"] == "gpuslice"
+        assert spec["securityContext"]["seLinuxOptions"]["type"] == "spc_t"

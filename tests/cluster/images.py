@@ -9,7 +9,7 @@ from harness import BUILD, ROOT
 from kube_sandbox import run, tar_of
 
 MACHINE = platform.machine()
-SYSROOT = ROOT / f".deps/portable-{MACHINE}/{MACHINE}-conda-linux-gnu/sysroot"
+SYSROOT = ROOT / f".deps/portable/{MACHINE}-conda-linux-gnu/sysroot"
 COMPAT = "/usr/local/cuda/compat"
 HIDDEN = "/opt/hidden"
 

@@ -110,7 +110,7 @@ def test_the_alerts_read_metrics_that_exist_and_a_sound_node_raises_none(watched
     prometheus, _ = watched
 
     def rules():
-        (group,) = prometheus.api("rules")["groups"]
+        (group,) = (g for g in prometheus.api("rules")["groups"] if g["name"] == "gpuslice")
         return group["rules"]
 
     for metric in {m for rule in rules() for m in re.findall(r"gpuslice_\w+", rule["query"])}:

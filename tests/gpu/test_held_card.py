@@ -9,7 +9,8 @@ from harness import Agent, eventually
 pytestmark = pytest.mark.real_gpu
 
 ILLEGAL_ADDRESS = 700
-CASES = "heap heap_in_a_graph stack large_module modules streams graphs pinned green_context"
+CASES = """heap heap_in_a_graph stack large_module modules streams graphs child_graph pinned
+    green_context"""
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import configparser
 import hashlib
+import json
 import re
 import shutil
 import sys
@@ -14,8 +15,8 @@ from isolation import run_isolated
 from kube_sandbox import run as output
 
 pytestmark = pytest.mark.skipif(
-    not all(map(shutil.which, ["dpkg-shlibdeps", "file", str(ROOT / ".deps/lint/bin/helm")]))
-    or not (ROOT / ".deps/portable").exists(),
+    not all(map(shutil.which, ["dpkg-deb", str(ROOT / ".deps/lint/bin/helm")]))
+    or not (ROOT / ".deps/bundled").exists(),
     reason="run 'scripts/install-deps package'",
 )
 IMAGE = "example/gpuslice"
@@ -74,25 +75,39 @@ def test_find_package_and_the_wheel(prefix, packages, tmp_path):
 
 
 def test_the_libraries_are_portable_and_every_user_may_read_the_files(prefix):
-    libraries = [prefix / "lib/libgpuslice.so.0", *prefix.glob("lib/gpuslice/*/*.so.1")]
+    libraries = [prefix / "lib/libgpuslice.so.0", *prefix.glob("lib/gpuslice/s*/*.so.1")]
     assert len(libraries) == 5
     for library in libraries:
         headers = output("objdump", "-p", library)
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= 28, library
         assert str(ROOT) not in headers.replace(str(library), "")
     assert "Apache License" in (prefix / "share/doc/gpuslice/copyright").read_text()
+    assert list(prefix.glob("share/doc/gpuslice/bundled/libgrpc-*/LICENSE"))
     assert [path for path in prefix.rglob("*") if path.stat().st_mode & 0o026 != 0o004] == []
 
 
-def test_the_deb_depends_on_what_its_programs_link(packages, tmp_path):
-    depends = output("dpkg-deb", "-f", packages[".deb"], "Depends")
-    # spdlog is depended on by a name that its package provides.
-    names = {re.sub(r"-fmt\d+$", "", each.split()[0]) for each in depends.split(",")}
-    output("dpkg-deb", "-x", packages[".deb"], tmp_path)
-    headers = output("objdump", "-p", *tmp_path.glob("usr/bin/*"))
-    needed = set(re.findall(r"NEEDED +(\S+)", headers))
-    owners = output("dpkg-query", "-S", *(f"*-linux-gnu/{name}" for name in needed))
-    assert {line.split(":")[0] for line in owners.splitlines()} == names
+def test_the_programs_need_nothing_but_glibc_2_28(prefix, packages, tmp_path):
+    assert output("dpkg-deb", "-f", packages[".deb"], "Depends") == "libc6 (>= 2.28)\n"
+    (sysroot,) = ROOT.glob(".deps/portable/*-conda-linux-gnu/sysroot")
+    script = f"""
+        mkdir -p root/{{lib64,opt,proc,dev,tmp}} && ln -s lib64 root/lib
+        mount --bind {sysroot}/lib64 root/lib64
+        mount --bind {prefix} root/opt
+        for dir in proc dev; do mount --rbind /$dir root/$dir; done
+        cp {BUILD}/bundled/testbin/tenant root
+        inside="env -i TMPDIR=/tmp /usr/sbin/chroot root"
+        $inside /opt/bin/gpuslice run --simulate 1x8Gi --memory 2Gi -- /tenant info
+        $inside /opt/bin/gpuslice-keeper --version
+        $inside /opt/bin/gpuslice-plugin --version"""
+    done = run_isolated(script, tmp_path)
+    assert done.returncode == 0 and f"total={2 * GIB} " in done.stdout, done.stdout
+
+
+def test_the_status_as_json_is_the_same_as_from_a_plain_build(prefix, start_agent):
+    agent = start_agent("--simulate", "1x8Gi")
+    assert agent.tenant("--memory 1Gi").do("devices") == "1"
+    packaged = output(prefix / "bin/gpuslice", "status", "--json", "--state-dir", agent.state)
+    assert json.loads(packaged) == json.loads(agent.cli("status", "--json").stdout)
 
 
 def test_dpkg_installs_it_enables_nothing_and_removes_it(packages, tmp_path):

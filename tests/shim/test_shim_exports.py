@@ -14,11 +14,15 @@ HOOKS = ROOT / "client/shim/hooks"
 def declared(header, result):
     """Returns every version of every function in one of CUDA's headers."""
     variable = {"cuda.h": "CUDA_INCLUDE_DIR", "nvml.h": "NVML_INCLUDE_DIR"}[header]
-    directory = re.search(rf"^{variable}:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+    directory = re.search(rf"^{variable}:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[
+        1
+    ]
     all_versions = ["-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS"]
     names = set()
     for flags in (all_versions, [], ["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"]):
-        text = subprocess.check_output(["cc", "-E", "-P", *flags, Path(directory, header)], text=True)
+        text = subprocess.check_output(
+            ["cc", "-E", "-P", *flags, Path(directory, header)], text=True
+        )
         text = re.sub(r"static inline [^(]*", "", text)
         names |= set(re.findall(rf"\b{result}\s+(?:__attribute__\S*\s+)?(\w+)\s*\((?!\s*\*)", text))
     assert len(names) > 300
@@ -37,7 +41,9 @@ def test_every_call_in_cuda_h_is_hooked_or_listed_as_harmless():
 
 
 def test_every_call_of_nvml_about_memory_processes_or_numbering_is_hooked():
-    about = "MemoryInfo|Process(es)?(Util|Detail|$|_v)|GetAccounting(Pids|Stats)|GetHandleBy|GetIndex"
+    about = (
+        "MemoryInfo|Process(es)?(Util|Detail|$|_v)|GetAccounting(Pids|Stats)|GetHandleBy|GetIndex"
+    )
     calls = {
         name
         for name in declared("nvml.h", "nvmlReturn_t")

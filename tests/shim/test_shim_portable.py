@@ -9,8 +9,8 @@ from kube_sandbox import run as output
 from shim_harness import LINKED_OUTPUT, LINKED_TENANT, VIEW, run
 
 MACHINE = platform.machine()
-TOOLS = ROOT / f".deps/portable-{MACHINE}/bin/{MACHINE}-conda-linux-gnu"
-GLIBC = ROOT / f".deps/portable-{MACHINE}/{MACHINE}-conda-linux-gnu/sysroot/lib64"
+TOOLS = ROOT / f".deps/portable/bin/{MACHINE}-conda-linux-gnu"
+GLIBC = ROOT / f".deps/portable/{MACHINE}-conda-linux-gnu/sysroot/lib64"
 LIBRARIES = {"libcuda.so.1": "cu", "libnvidia-ml.so.1": "nvml"}
 
 pytestmark = pytest.mark.skipif(not GLIBC.exists(), reason="run 'scripts/install-deps portable'")

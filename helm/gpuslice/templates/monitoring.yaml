@@ -45,7 +45,11 @@ metadata:
   name: {{ $name }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "gpuslice.labels" (list . "agent" $v.metrics.prometheusRule.labels) | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+spec:
+  groups:
+    {{- range list "alerts" "chargeback" }}
+    {{- ($.Files.Get (printf "files/%s.yaml" .) | fromYaml).groups | toYaml | nindent 4 }}
+    {{- end }}
 {{- end }}
 {{- if $v.metrics.dashboard.enabled }}
 ---

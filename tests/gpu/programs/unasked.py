@@ -103,6 +103,25 @@ def graphs():
     )
 
 
+def child_graph():
+    """An allocation node in a graph that was moved into another."""
+    stream, child = get("cuStreamCreate", 1), c_uint64()
+    call("cuStreamBeginCapture_v2", stream, 0)
+    address = get("cuMemAllocAsync", 2 * GIB, stream)
+    call("cuMemsetD8Async", address, 1, 2 * GIB, stream)
+    call("cuMemFreeAsync", address, stream)
+    call("cuStreamEndCapture", stream, byref(child))
+    parent = get("cuGraphCreate", 0)
+    child_node, moved = 4, 1
+    parameters = (c_uint64 * 32)(child_node, 0, child.value, moved)
+    get("cuGraphAddNode_v2", parent, 0, 0, 0, parameters)
+    executable = get("cuGraphInstantiateWithFlags", parent, 0)
+    held = fill()
+    assert attempt("cuGraphLaunch", executable, stream) == OUT_OF_MEMORY
+    release(held)
+    assert taken_by(lambda: call("cuGraphLaunch", executable, stream)) >= 2 * GIB
+
+
 def pinned():
     pointer = c_void_p()
     assert taken_by(lambda: call("cuMemHostAlloc", byref(pointer), 2 * GIB, 0)) >= 4 * MIB
