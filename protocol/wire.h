@@ -171,6 +171,10 @@ struct UsagePage {
   // Written by one process: its Gauges' `unused`, `freed.cached` and `freed.pooled`.
   struct Slot {
     Bytes unused[kMaxGpus][3];
+    // How often it has begun and ended giving memory back. In between, that memory may have left
+    // `used` and still be in `unused`.
+    int64_t returns_begun;
+    int64_t returns_ended;
   };
 
   Gpu gpus[kMaxGpus];

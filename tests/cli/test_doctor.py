@@ -1,14 +1,11 @@
 """`gpuslice doctor` finds each fault, says how to mend it, and changes nothing."""
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
-
-import platform
-import shutil
-import subprocess
 
 import pytest
 from fake_node import CONTAINERD, OURS, PLUGINS, Report

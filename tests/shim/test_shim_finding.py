@@ -50,7 +50,8 @@ def test_as_another_user(agent):
     # That user may not be able to reach the build.
     script = f"""mount -t tmpfs tmpfs /mnt && cp {TENANT} /mnt && touch /mnt/libcuda.so.1 &&
         mount --bind {agent.state}/sim/libcuda.so.1 /mnt/libcuda.so.1 &&
-        setpriv --reuid 65534 --regid 65534 --clear-groups env -i LD_LIBRARY_PATH=/mnt /mnt/tenant info"""
+        setpriv --reuid 65534 --regid 65534 --clear-groups \
+            env -i LD_LIBRARY_PATH=/mnt /mnt/tenant info"""
     assert figures(run(agent, "sh", "-c", script))["total"] == 4 * GIB
 
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace gpuslice::shim {
 namespace {
@@ -43,15 +44,24 @@ void UsageMeter::Attach(int page_fd, size_t slot) {
 }
 
 std::optional<UsageMeter::Usage> UsageMeter::ReadUsage(size_t gpu) const {
-  UsagePage* page = page_;
-  if (page == nullptr || LoadWord(page->complete) == 0) return std::nullopt;
-  const Bytes size = LoadWord(page->gpus[gpu].size);
-  Bytes used = LoadWord(page->gpus[gpu].used);
-  const size_t slots = std::min<size_t>(LoadWord(page->slots_used), UsagePage::kSlots);
-  for (UsagePage::Slot& slot : std::span(page->slots, slots)) {
-    for (Bytes& unused : slot.unused[gpu]) used -= LoadWord(unused);
+  // A return takes milliseconds, unless its process has been stopped.
+  for (int tries = 0; tries < 100; ++tries) {
+    UsagePage* page = page_;
+    if (page == nullptr || LoadWord(page->complete) == 0) break;
+    const std::span slots(page->slots,
+                          std::min<size_t>(LoadWord(page->slots_used), UsagePage::kSlots));
+    int64_t returning = 0;
+    for (UsagePage::Slot& slot : slots) returning -= LoadWord(slot.returns_ended);
+    const Bytes size = LoadWord(page->gpus[gpu].size);
+    Bytes used = LoadWord(page->gpus[gpu].used);
+    for (UsagePage::Slot& slot : slots) {
+      for (Bytes& unused : slot.unused[gpu]) used -= LoadWord(unused);
+      returning += LoadWord(slot.returns_begun);
+    }
+    if (returning == 0) return Usage{size, std::min(std::max<Bytes>(used, 0), size)};
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
   }
-  return Usage{size, std::min(std::max<Bytes>(used, 0), size)};
+  return std::nullopt;
 }
 
 std::optional<Bytes> UsageMeter::Room(size_t gpu) const {

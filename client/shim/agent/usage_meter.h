@@ -20,6 +20,21 @@ class UsageMeter {
     Bytes used = 0;
   };
 
+  // Lives from before cached memory goes back to the agent until SetUnused has been told.
+  class Returning {
+   public:
+    explicit Returning(UsageMeter& meter) : slot_(meter.slot_) {
+      if (slot_ != nullptr) ++std::atomic_ref(slot_->returns_begun);
+    }
+    Returning(const Returning&) = delete;
+    ~Returning() {
+      if (slot_ != nullptr) ++std::atomic_ref(slot_->returns_ended);
+    }
+
+   private:
+    wire::UsagePage::Slot* const slot_;
+  };
+
   UsageMeter() = default;
   UsageMeter(const UsageMeter&) = delete;
   ~UsageMeter();

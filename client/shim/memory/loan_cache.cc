@@ -120,6 +120,7 @@ void LoanCache::ReleaseSome(size_t gpu, Bytes amount, bool only_pointers) {
   }
   if (lent == 0 && credit == wire::Loans{}) return;
   if (lent > 0) batches_.Reset();
+  const UsageMeter::Returning returning(connection_.meter());
   lock.unlock();
   Free(released);
   connection_.Settle(gpu, {.lent = -lent - credit.lent, .unlisted = -credit.unlisted});

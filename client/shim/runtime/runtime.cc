@@ -120,6 +120,7 @@ void Runtime::ReleaseCaches(size_t gpu, Lender::Extent extent) {
     return *shortfall > 0 ? *shortfall + Spares::kWholeChunk : 0;
   };
   const RelaxedCapture relaxed(driver);
+  const UsageMeter::Returning returning(connection->meter());
   // Chunks go first, since the agent can hand them on without the driver clearing them.
   if (gpus[gpu].arena != nullptr && wanted() > 0) gpus[gpu].arena->Release(wanted());
   if (wanted() > 0) exports.Refresh();

@@ -1,4 +1,4 @@
-"""In a 6 GiB slice, a process's kernel waits for a sibling that needs that process's freed memory."""
+"""In a 6 GiB slice, a kernel waits for a sibling that needs what the kernel's process has freed."""
 
 import subprocess
 import sys
