@@ -20,14 +20,14 @@ set(folders
   base gpu protocol
   sim sim/cuda sim/nvml
   client/lib
-  client/shim/support client/shim/agent client/shim/memory client/shim/runtime client/shim/hooks
-  client/shim/nvml)
+  client/shim/support client/shim/agent client/shim/memory client/shim/compute
+  client/shim/runtime client/shim/hooks client/shim/nvml)
 set(test_folders tests/conformance tests/shim)
 if(NOT GPUSLICE_POD_ONLY)
   list(APPEND folders
-    loader common protos control keeper
-    agent/hardware agent/limits agent/telemetry agent/memory agent/slice agent/session
-    agent/placement agent/state agent/api agent/node agent
+    loader common protos control keeper mps
+    agent/hardware agent/limits agent/telemetry agent/memory agent/compute agent/slice
+    agent/session agent/placement agent/state agent/api agent/node agent
     plugin/kube plugin/container plugin/ldcache plugin/slices plugin/scheduling plugin/deviceplugin
     plugin
     cli/doctor cli)

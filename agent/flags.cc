@@ -69,6 +69,7 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
   std::vector<unsigned> ignored_xids;
   unsigned recovery = flags.node.health.recovery.count();
   bool on_demand = false;
+  bool no_fair_compute = false;
 
   CLI::App app("Owns this machine's GPU memory, and hands it out as slices.", "gpuslice-agent");
   app.footer("Example:\n  gpuslice-agent --metrics-address :9410");
@@ -97,6 +98,8 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
       ->capture_default_str();
   app.add_flag("--on-demand", on_demand,
                "Take memory only as slices are made, not all at the start");
+  app.add_flag("--no-fair-compute", no_fair_compute,
+               "Leave a GPU's time to the driver, unless a slice there has a limit or a priority");
   app.add_option("--over-limit", over_limit, "What to do about a process that stays over its slice")
       ->transform(policy)
       ->capture_default_str();
@@ -132,6 +135,7 @@ absl::StatusOr<std::optional<AgentFlags>> ParseAgentFlags(int argc, char** argv)
   flags.node.health.harmless_xids.insert(ignored_xids.begin(), ignored_xids.end());
   flags.node.health.recovery = std::chrono::seconds(recovery);
   flags.node.cards.hold_unsold = !on_demand;
+  flags.node.fair_compute = !no_fair_compute;
   flags.node.kill_over_limit = over_limit == "kill";
   flags.node.kill_without_slice = without_slice == "kill";
   if (!driver_root.empty()) flags.hardware.driver_root = driver_root;

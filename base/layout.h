@@ -13,7 +13,9 @@ inline constexpr char kLedgerBoot[] = "ledger.boot";  // The boot in which the l
 inline constexpr char kDamagedLedger[] = "ledger.damaged";
 inline constexpr char kDrain[] = "drain";       // Exists from `gpuslice drain` until it is undone.
 inline constexpr char kSlicesDir[] = "slices";  // One directory per slice id, with kSliceSocket.
-inline constexpr char kSimDir[] = "sim";        // The simulated driver, when it is asked for.
+inline constexpr char kMpsDir[] = "mps";  // Has kMpsSocket, and a directory for each MPS server.
+inline constexpr char kMpsSocket[] = "socket";
+inline constexpr char kSimDir[] = "sim";  // The simulated driver, when it is asked for.
 
 // What a program in a slice sees. The shim looks for these in kBesideShim, next to its own file,
 // and then in kContainerDir.
@@ -27,6 +29,9 @@ inline constexpr char kRealNvml[] = "libgpuslice-real-nvml.so";
 
 // The name of the shim's thread, which answers the agent's orders.
 inline constexpr char kShimThread[] = "gpuslice";
+
+// The program that runs NVIDIA's MPS servers.
+inline constexpr char kMpsProgram[] = "gpuslice-mps";
 
 // The driver's own names, which the shim and the simulated driver have too.
 inline constexpr char kCuda[] = "libcuda.so.1";

@@ -8,6 +8,7 @@
 #include "absl/time/time.h"
 #include "base/bytes.h"
 #include "common/files.h"
+#include "protos/agent.pb.h"
 
 namespace gpuslice::cli {
 
@@ -20,6 +21,8 @@ struct RunOptions {
   unsigned gpus = 1;
   std::string allocator = "auto";
   std::string handle_type = "auto";
+  v1::Compute compute;
+  bool concurrent = false;
   std::vector<std::string> command;
 };
 

@@ -8,6 +8,7 @@
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "control/compute_settings.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -91,6 +92,25 @@ void AddWaiting(CLI::App& command, DrainOptions& options) {
       ->excludes(timeout);
 }
 
+void AddCompute(CLI::App& run, RunOptions& options) {
+  auto add = [&run](const char* flag, const char* help, auto parse, auto keep) {
+    auto read = [=](const std::string& text) {
+      const auto value = parse(text);
+      if (!value.ok()) throw CLI::ValidationError(flag, Message(value.status()));
+      keep(*value);
+    };
+    return run.add_option_function<std::string>(flag, read, help);
+  };
+  add("--compute-limit", "The most of the GPU's time that it may use, such as 30%",
+      ParseComputeLimit,
+      [&options](uint32_t percent) { options.compute.set_limit_percent(percent); })
+      ->type_name("PERCENT");
+  add("--compute-priority", "When it runs, beside other slices", ParseComputePriority,
+      [&options](v1::ComputePriority priority) { options.compute.set_priority(priority); })
+      ->type_name("high|normal|low");
+  run.add_flag("--concurrent", options.concurrent, "Run beside other such slices, by MPS");
+}
+
 void AddPlaces(CLI::App& command, DoctorOptions& options) {
   command.add_option("--simulate", options.simulate, "Check simulated GPUs, such as 2x80Gi")
       ->type_name("SPEC");
@@ -131,6 +151,7 @@ int Main(int argc, char** argv) {
   run->add_option("--handle-type", options.handle_type,
                   "Whether it gets an IMEX channel, for fabric handles")
       ->transform(CLI::IsMember({"auto", "posix", "fabric"}, CLI::ignore_case));
+  AddCompute(*run, options);
   run->add_option("--simulate", options.simulate, "Use simulated GPUs, such as 2x80Gi")
       ->type_name("SPEC");
   run->add_option("command", options.command, "The command and its arguments, after --")

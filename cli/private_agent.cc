@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/layout.h"
 #include "cli/find_agent.h"
 #include "cli/spawn.h"
 #include "common/daemon.h"
@@ -101,6 +102,21 @@ absl::Status PrivateAgent::Start() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return absl::OkStatus();
+}
+
+absl::Status PrivateAgent::StartMps() {
+  ASSIGN_OR_RETURN(const pid_t pid, SpawnDetached({ProgramDir() / layout::kMpsProgram,
+                                                   "--state-dir", *state_dir_, "--exit-with-agent"},
+                                                  log_.get()));
+  while (true) {
+    const bool ended =
+        waitpid(pid, nullptr, WNOHANG) != 0;  // Perhaps because another serves there.
+    ASSIGN_OR_RETURN(const bool listens,
+                     IsThere(*state_dir_ / layout::kMpsDir / layout::kMpsSocket));
+    if (listens) return absl::OkStatus();
+    if (ended) return LastWords();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 void PrivateAgent::Reaped(pid_t pid, int wait_status) {

@@ -28,6 +28,8 @@ class PrivateAgent {
 
   // Returns once an agent listens, or with the agent's own error.
   absl::Status Start();
+  // Starts a gpuslice-mps that ends after the agent, and waits until it listens.
+  absl::Status StartMps();
   // Call it for each child that has ended. If that was the agent, it starts another.
   void Reaped(pid_t pid, int wait_status);
 

@@ -33,6 +33,8 @@ v1::SliceSpec SpecFor(const RunOptions& options) {
   spec.set_max_bytes(options.max_memory);
   spec.set_gpu_count(options.gpus);
   spec.set_owner_pid(getpid());
+  *spec.mutable_compute() = options.compute;
+  spec.set_concurrent(options.concurrent);
   if (v1::Allocator allocator{};
       v1::Allocator_Parse("ALLOCATOR_" + absl::AsciiStrToUpper(options.allocator), &allocator))
     spec.set_allocator(allocator);
@@ -63,6 +65,7 @@ absl::StatusOr<AgentClient> FindAgent(const RunOptions& options, std::optional<P
     RETURN_IF_ERROR(absl::IsNotFound(probe) ? CheckNoAgentIsDue(agent.state_dir()) : probe);
   }
   RETURN_IF_ERROR(own.emplace(options.state_dir, options.simulate).Start());
+  if (options.concurrent && options.simulate.empty()) RETURN_IF_ERROR(own->StartMps());
   return AgentClient(own->state_dir());
 }
 

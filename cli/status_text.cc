@@ -62,6 +62,10 @@ std::string Bar(const v1::Status& status, const v1::Gpu& gpu) {
   return bar;
 }
 
+std::string WholeSeconds(double seconds) {
+  return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
+}
+
 Row RowOf(const v1::Status& status, int index) {
   const v1::Slice& slice = status.slices(index);
   std::vector<unsigned> gpus;
@@ -78,16 +82,28 @@ Row RowOf(const v1::Status& status, int index) {
   if (slice.ending()) notes.emplace_back("ending");
   if (slice.spec().max_bytes() > slice.bytes())
     notes.push_back("grows to " + FormatSize(slice.spec().max_bytes()));
+  const v1::Compute& compute = slice.spec().compute();
+  if (compute.limit_percent() > 0)
+    notes.push_back(absl::StrCat("compute limit ", compute.limit_percent(), "%"));
+  if (compute.priority() == v1::COMPUTE_PRIORITY_HIGH) notes.emplace_back("high priority");
+  if (compute.priority() == v1::COMPUTE_PRIORITY_LOW) notes.emplace_back("low priority");
+  if (slice.spec().concurrent()) notes.emplace_back("concurrent");
   if (slice.has_imex_channel())
     notes.push_back(absl::StrCat("IMEX channel ", slice.imex_channel()));
   if (slice.throttled() > 0) notes.push_back(absl::StrCat("throttled ", slice.throttled(), "x"));
   if (slice.kills() > 0) notes.push_back(absl::StrCat(slice.kills(), " killed for going over"));
   if (missing > 0) notes.push_back(FormatSize(missing) + " missing");
   if (!slice.last_resize_error().empty()) notes.push_back(slice.last_resize_error());
-  return {
-      std::string(1, LetterOf(index)), slice.spec().name(),       absl::StrJoin(gpus, ","),
-      FormatSize(slice.bytes()),       FormatSize(used),          absl::StrCat(slice.pids_size()),
-      absl::StrCat(slice.refusals()),  absl::StrJoin(notes, "; ")};
+  return {std::string(1, LetterOf(index)),
+          slice.spec().name(),
+          absl::StrJoin(gpus, ","),
+          FormatSize(slice.bytes()),
+          FormatSize(used),
+          absl::StrCat(slice.pids_size()),
+          absl::StrCat(slice.refusals()),
+          WholeSeconds(slice.gpu_seconds()),
+          WholeSeconds(slice.wait_seconds()),
+          absl::StrJoin(notes, "; ")};
 }
 
 std::string Heading(const v1::Status& status) {
@@ -122,7 +138,8 @@ std::string GpuText(const v1::Status& status, const v1::Gpu& gpu) {
 
 std::string SlicesText(const v1::Status& status) {
   if (status.slices().empty()) return "No slices.\n";
-  std::vector<Row> rows = {{"", "SLICE", "GPU", "SIZE", "USED", "PROCESSES", "REFUSALS", "NOTES"}};
+  std::vector<Row> rows = {
+      {"", "SLICE", "GPU", "SIZE", "USED", "PROCESSES", "REFUSALS", "RAN", "WAITED", "NOTES"}};
   for (int i = 0; i < status.slices_size(); ++i) rows.push_back(RowOf(status, i));
   for (const v1::Slice& slice : status.slices()) {
     if (slice.handle_note().empty()) continue;
@@ -136,10 +153,9 @@ std::string WaitingText(const v1::Status& status) {
   std::vector<Row> rows = {{"", "WAITING", "GPUS", "SIZE", "FOR"}};
   for (const v1::WaitingSlice& waiting : status.waiting()) {
     const v1::SliceSpec& spec = waiting.spec();
-    rows.push_back(
-        {absl::StrCat(rows.size()), spec.name().empty() ? spec.id() : spec.name(),
-         absl::StrCat(std::max(spec.gpu_count(), 1U)), FormatSize(spec.bytes()),
-         absl::FormatDuration(absl::Trunc(absl::Seconds(waiting.seconds()), absl::Seconds(1)))});
+    rows.push_back({absl::StrCat(rows.size()), spec.name().empty() ? spec.id() : spec.name(),
+                    absl::StrCat(std::max(spec.gpu_count(), 1U)), FormatSize(spec.bytes()),
+                    WholeSeconds(waiting.seconds())});
   }
   return Table(rows);
 }

@@ -19,7 +19,8 @@ TEST(StatusText, ShowsEverythingThatIsWrong) {
       gpus { uuid: "GPU-a" name: "H100" minor: 3 total_bytes: 0x120000000 capacity_bytes: 0x100000000
              reserved_bytes: 0x80000000 used_bytes: 0x40000000 fault: "XID 79" }
       gpus { uuid: "GPU-b" capacity_bytes: 0x100000000 fault: "it is gone" }
-      slices { spec { name: "trainer" } bytes: 0x80000000 pids: 7 throttled: 5 kills: 1
+      slices { spec { name: "trainer" compute { limit_percent: 30 } }
+               gpu_seconds: 3725.9 wait_seconds: 2.5 bytes: 0x80000000 pids: 7 throttled: 5 kills: 1
                shares { gpu_uuid: "GPU-a" bytes: 0x80000000 used_bytes: 0x40000000
                         missing_bytes: 0x200000 } }
       waiting { spec { name: "first" bytes: 0xc0000000 gpu_count: 2 } seconds: 75.6 }
@@ -36,8 +37,8 @@ GPU 3  H100  GPU-a
 GPU-b
   UNHEALTHY: it is gone
 
-   SLICE    GPU  SIZE   USED   PROCESSES  REFUSALS  NOTES
-A  trainer  3    2 GiB  1 GiB  1          0         throttled 5x; 1 killed for going over; 2 MiB missing
+   SLICE    GPU  SIZE   USED   PROCESSES  REFUSALS  RAN     WAITED  NOTES
+A  trainer  3    2 GiB  1 GiB  1          0         1h2m5s  2s      compute limit 30%; throttled 5x; 1 killed for going over; 2 MiB missing
 
    WAITING     GPUS  SIZE   FOR
 1  first       2     3 GiB  1m15s

@@ -9,7 +9,7 @@ install(DIRECTORY docs DESTINATION share/doc/gpuslice)
 if(NOT GPUSLICE_BUNDLED)
   return()
 endif()
-gpuslice_bundle_libraries(gpuslice_cli gpuslice-agent gpuslice-keeper gpuslice-plugin)
+gpuslice_bundle_libraries(gpuslice_cli gpuslice-agent gpuslice-keeper gpuslice-mps gpuslice-plugin)
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_SOURCE_GENERATOR "")

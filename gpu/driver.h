@@ -46,6 +46,8 @@ namespace gpuslice {
   X(cuMemFree_v2)                    \
   X(cuMemGetAllocationGranularity)   \
   X(cuMemGetInfo_v2)                 \
+  X(cuMemHostGetDevicePointer_v2)    \
+  X(cuMemHostRegister_v2)            \
   X(cuMemImportFromShareableHandle)  \
   X(cuMemMap)                        \
   X(cuMemPoolGetAttribute)           \
@@ -58,6 +60,7 @@ namespace gpuslice {
   X(cuMipmappedArrayDestroy)         \
   X(cuModuleUnload)                  \
   X(cuPointerGetAttribute)           \
+  X(cuStreamBatchMemOp_v2)           \
   X(cuStreamCreate)                  \
   X(cuStreamDestroy_v2)              \
   X(cuStreamGetCtx)                  \

@@ -65,6 +65,9 @@ enum class Op : uint8_t {
   // token: the pid of another of the slice's processes, as that one knows it; bytes: an Order for
   // it, or 0 for none -> used, bytes: its Gauges::orders and order_result from before.
   kOrder = 18,
+  // fds: a sealed memfd with a ComputePage, and an eventfd; flags: kStarting
+  // -> with kStarting, perhaps an fd: the pipe directory of the MPS server to use.
+  kCompute = 19,
 };
 
 // One byte each. A shim takes any that it doesn't know for kRecall.
@@ -105,6 +108,7 @@ enum Flags : uint32_t {
   kUnsettled = 1024,
   kUsagePage = 2048,  // The process will keep a slot of the UsagePage up to date.
   kHostPids = 4096,
+  kStarting = 8192,  // The process has yet to call cuInit.
 };
 
 // What the driver has allocated for a process on one GPU, as far as the process knows.

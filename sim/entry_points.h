@@ -160,6 +160,12 @@
   X(cuMemAllocFromPoolAsync, , _ptsz, 11020, 4, MemAllocFromPoolAsync)         \
   X(cuMemFreeAsync, , , 11020, 2, MemFreeAsync)                                \
   X(cuMemFreeAsync, , _ptsz, 11020, 2, MemFreeAsync)                           \
+  /* kernels.cc */                                                             \
+  X(cuLaunchKernel, , , 4000, 11, LaunchKernel)                                \
+  X(cuLaunchKernel, , _ptsz, 7000, 11, LaunchKernel)                           \
+  X(cuStreamBatchMemOp, _v2, , 11070, 4, StreamBatchMemOp)                     \
+  X(cuMemHostRegister, _v2, , 6050, 3, MemHostRegister)                        \
+  X(cuMemHostGetDevicePointer, _v2, , 3020, 3, MemHostGetDevicePointer)        \
   /* graphs.cc */                                                              \
   X(cuGraphCreate, , , 10000, 2, GraphCreate)                                  \
   X(cuGraphDestroy, , , 10000, 1, GraphDestroy)                                \

@@ -140,6 +140,12 @@ class Agent:
         self.keeper = Program(self.build / "bin/gpuslice-keeper", "--state-dir", self.state)
         eventually(lambda: " serves " in self.keeper.errors(), "the keeper")
 
+    def start_mps(self, env=None):
+        mps = Program(self.build / "bin/gpuslice-mps", "--state-dir", self.state, env=env)
+        self.programs.append(mps)
+        eventually(lambda: " serves " in mps.errors(), "gpuslice-mps")
+        return mps
+
     def simulator(self, *command):
         """Steers the simulated driver."""
         control = (BUILD / "testbin/sim-control", self.state / "sim")

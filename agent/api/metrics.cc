@@ -83,6 +83,10 @@ void AddSlice(const v1::Slice& slice, Families& out) {
   out.Add("slice_kills_total", "Processes killed for going over the slice.", labels, slice.kills());
   out.Add("slice_throttled_total", "Requests refused at one of the agent's limits for a slice.",
           labels, slice.throttled());
+  out.Add("slice_gpu_seconds_total", "Time that the slice's work has run, summed over its GPUs.",
+          labels, slice.gpu_seconds());
+  out.Add("slice_wait_seconds_total", "Time that the slice's work has waited for a turn.", labels,
+          slice.wait_seconds());
   for (const v1::Share& share : slice.shares()) {
     Labels on_gpu = labels;
     on_gpu.push_back({"gpu_uuid", share.gpu_uuid()});

@@ -88,6 +88,17 @@ std::jthread Host::RunThreadOfStopped(const ProcessId& process, const char* name
   return {};
 }
 
+absl::StatusOr<bool> Host::IsOwnMpsServer(pid_t pid) const {
+  ASSIGN_OR_RETURN(const std::string name, Read(pid, "comm"));
+  if (!name.starts_with("nvidia-cuda-mps")) return false;
+  ASSIGN_OR_RETURN(const std::vector<ProcessId> lineage, Lineage(pid));
+  for (const ProcessId& ancestor : lineage) {
+    ASSIGN_OR_RETURN(const std::string its_name, Read(ancestor.pid, "comm"));
+    if (Trim(its_name) == layout::kMpsProgram) return true;
+  }
+  return false;
+}
+
 std::string Host::Describe(pid_t pid) const {
   const absl::StatusOr<std::string> name = Read(pid, "comm");
   return absl::StrCat("process ", pid, name.ok() ? " (" + Quote(Trim(*name)) + ")" : "");

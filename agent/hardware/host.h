@@ -58,6 +58,8 @@ class Host {
   absl::StatusOr<std::vector<ProcessId>> Lineage(pid_t pid) const;
   // Returns the id of the slice that is mounted into the process's container, or "".
   absl::StatusOr<std::string> MountedSlice(pid_t pid) const;
+  // Whether it is an MPS server that gpuslice has started.
+  absl::StatusOr<bool> IsOwnMpsServer(pid_t pid) const;
   absl::StatusOr<bool> InPod(pid_t pid) const;
   absl::StatusOr<std::string> BootId() const;
 

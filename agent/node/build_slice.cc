@@ -6,6 +6,7 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "agent/node/compute.h"
 #include "agent/placement/fabric.h"
 #include "agent/slice/recovery.h"
 #include "common/status_macros.h"
@@ -60,6 +61,7 @@ std::shared_ptr<SliceEntry> MakeEntry(NodeParts& node, const v1::Ledger::Slice& 
   SliceContext context{spec.id(), node.host, node.events, GroupFor(node.slices, spec)};
   if (!record.keys().empty())
     context.recorder = keeper::RecorderFor(node.store->keeper(), record.keys(0));
+  AddCompute(node, *entry, context);
   auto save = [&promises = node.promises, id = spec.id()](const SliceSize& size) {
     return promises.UpdateLedger([&](v1::Ledger& ledger) {
       for (v1::Ledger::Slice& saved : *ledger.mutable_slices()) {

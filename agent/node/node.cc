@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/node/build_slice.h"
+#include "agent/node/compute.h"
 #include "agent/node/status.h"
 #include "agent/state/spec.h"
 #include "common/status_macros.h"
@@ -12,6 +13,19 @@
 namespace gpuslice {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+// A shrink may have to wait for cached memory.
+absl::Status ResizePatiently(const Host& host, Slice& slice, std::optional<Bytes> bytes,
+                             std::optional<Bytes> max_bytes) {
+  for (const Time deadline = host.Now() + 2000ms;; std::this_thread::sleep_for(2ms)) {
+    absl::Status status = slice.Resize(bytes, max_bytes, host.Now() >= deadline);
+    if (!absl::IsUnavailable(status) || host.Now() > deadline + 1000ms) return status;
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, const Hardware& hardware,
                                                  const Host& host, Events& events) {
@@ -86,16 +100,11 @@ absl::StatusOr<v1::Slice> Node::ResizeSlice(const v1::ResizeSliceRequest& reques
     RETURN_IF_ERROR(CheckSize(bytes.emplace(request.bytes()), entry->record.gpu_uuids_size()));
   if (request.has_max_bytes())
     RETURN_IF_ERROR(CheckCeiling(max_bytes.emplace(request.max_bytes())));
+  RETURN_IF_ERROR(CheckCompute(request.compute()));
 
-  const Host& host = parts_.host;
-  const Time deadline = host.Now() + 2000ms;
-  absl::Status status;
-  while (absl::IsUnavailable(status =
-                                 entry->slice->Resize(bytes, max_bytes, host.Now() >= deadline))) {
-    if (host.Now() > deadline + 1000ms) break;
-    std::this_thread::sleep_for(2ms);
-  }
-  RETURN_IF_ERROR(status);
+  if (bytes || max_bytes || !request.has_compute())
+    RETURN_IF_ERROR(ResizePatiently(parts_.host, *entry->slice, bytes, max_bytes));
+  if (request.has_compute()) RETURN_IF_ERROR(ChangeCompute(parts_, *entry, request.compute()));
   return DescribeSlice(*entry);
 }
 
@@ -147,6 +156,10 @@ void Node::CheckHealth() {
       event.slice_id = entry->slice->id();
       if (entry->IsOn(card)) parts_.events.Publish(event);
     }
+  }
+  for (size_t gpu = 0; gpu < parts_.gpus.cards().size(); ++gpu) {
+    const unsigned percent = parts_.gpus.HealthOf(gpu).utilization_percent.value_or(0);
+    parts_.compute->ChargeUtilization(gpu, percent / 100.0);
   }
 }
 

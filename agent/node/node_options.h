@@ -18,6 +18,7 @@ struct NodeOptions {
   std::chrono::milliseconds keeper_patience{10'000};
   bool kill_over_limit = true;
   bool kill_without_slice = false;
+  bool fair_compute = true;
   ImexOptions imex;
 };
 

@@ -33,6 +33,8 @@ struct NodeParts {
   const Host& host;
   Events& events;
   const std::unique_ptr<StateStore> store;
+  const std::shared_ptr<ComputeScheduler> compute =
+      std::make_shared<ComputeScheduler>(options.fair_compute);
   Timings timings;
   GpuSet gpus;
   PromiseGuard promises;

@@ -1,5 +1,6 @@
 #include "agent/node/status.h"
 
+#include "agent/node/compute.h"
 #include "common/daemon.h"
 
 namespace gpuslice {
@@ -20,6 +21,7 @@ v1::Slice Describe(const SliceEntry& entry, const SliceUsage& usage) {
     share.set_missing_bytes(gpu.missing);
   }
   slice.mutable_pids()->Assign(usage.pids.begin(), usage.pids.end());
+  DescribeCompute(*entry.slice->context().seat, slice);
   slice.set_ending(entry.ending);
   slice.set_refusals(usage.refusals);
   slice.set_resizes(usage.resizes);

@@ -8,6 +8,7 @@
 #include "agent/limits/fd_budget.h"
 #include "agent/session/memory_requests.h"
 #include "agent/session/sharing_requests.h"
+#include "common/text.h"
 
 namespace gpuslice {
 
@@ -60,6 +61,23 @@ Result HandleOrder(const Request& request) {
   return result;
 }
 
+Result HandleCompute(const Request& request) {
+  const SliceContext& context = request.slice.context;
+  const std::vector<UniqueFd>& fds = request.message.fds;
+  if (fds.size() != 2) return Result::kInvalid;
+  request.process.takes_turns.reset();
+  request.process.takes_turns = context.seat->Join(fds[0].get(), fds[1].get());
+  if (request.process.takes_turns == nullptr) return Result::kInvalid;
+  if (!context.open_mps || (request.head.flags & wire::kStarting) == 0) return Result::kOk;
+  if (absl::StatusOr<UniqueFd> pipes = context.open_mps(); pipes.ok()) {
+    request.reply.other_fd = *std::move(pipes);
+  } else {
+    context.Publish("NotConcurrent",
+                    "a process takes turns instead of using MPS: " + Message(pipes.status()), true);
+  }
+  return Result::kOk;
+}
+
 constexpr std::pair<Op, Result (*)(const Request&)> kHandlers[] = {
     {Op::kTake, HandleTake},
     {Op::kFetch, HandleFetch},
@@ -77,6 +95,7 @@ constexpr std::pair<Op, Result (*)(const Request&)> kHandlers[] = {
     {Op::kCommitNamed, HandleCommitNamed},
     {Op::kRemoveNamed, HandleRemoveNamed},
     {Op::kOrder, HandleOrder},
+    {Op::kCompute, HandleCompute},
 };
 
 }  // namespace

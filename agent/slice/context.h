@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
+#include "agent/compute/scheduler.h"
 #include "agent/hardware/host.h"
 #include "agent/memory/recorder.h"
 #include "agent/slice/group.h"
@@ -21,6 +23,9 @@ struct SliceContext {
   Events& events;
   std::shared_ptr<Group> group;
   std::shared_ptr<Recorder> recorder = std::make_shared<Recorder>();
+  std::shared_ptr<ComputeScheduler::Seat> seat =
+      std::make_shared<ComputeScheduler>(false)->AddSlice({});
+  std::function<absl::StatusOr<UniqueFd>()> open_mps;  // Set if the slice is concurrent.
 };
 
 }  // namespace gpuslice

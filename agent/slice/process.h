@@ -52,6 +52,7 @@ struct Process {
   std::optional<Time> unknown_since;  // It has ended, and NVML doesn't say if its memory has too.
   UniqueFd gauges;
   UniqueFd orders;
+  std::shared_ptr<void> takes_turns;  // See ComputeScheduler::Seat::Join.
   std::shared_ptr<Exports> exports;
   std::optional<size_t> slot;       // In the slice's wire::UsagePage.
   std::optional<Time> recalled_at;  // Of the recall that it has yet to answer.

@@ -44,6 +44,7 @@ void ProcessTable::Disconnect(const Peer& peer) {
   process->session = 0;
   process->since = context_.host.Now();
   process->orders.Reset();
+  process->takes_turns.reset();
   budget_.MarkChanged();
 }
 

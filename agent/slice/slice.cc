@@ -128,6 +128,7 @@ void Slice::TakeOver(std::span<Slice* const> replaced) {
 void Slice::SaveUsage() {
   state_.publisher.Publish();
   const Budget& budget = state_.budget;
+  context_.seat->SetWeight(PerGpu(budget.size().bytes, budget.shares().size()));
   SliceUsage usage{.size = budget.size(),
                    .refusals = state_.out_of_memory_answers,
                    .resizes = budget.resizes(),

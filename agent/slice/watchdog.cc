@@ -33,9 +33,14 @@ void Watchdog::Check(Card& card, std::span<const Tenant> tenants) {
   std::set<pid_t> unclaimed;
   for (const auto& [pid, used] : *sample) {
     if (!seen.contains(pid)) {
-      const absl::StatusOr<Slice*> home = FindSlice(pid, tenants);
+      // Its clients pay for it.
+      const absl::StatusOr<bool> mps_server = host_.IsOwnMpsServer(pid);
+      if (mps_server.value_or(false)) continue;
+      const absl::StatusOr<Slice*> home = mps_server.ok() || absl::IsNotFound(mps_server.status())
+                                              ? FindSlice(pid, tenants)
+                                              : mps_server.status();
       const absl::Status placed = home.ok() && *home ? (*home)->Adopt(pid) : home.status();
-      // It may be some slice's, so it is no process_state until that can be read.
+      // It may be some slice's, so it counts as nobody's only once that can be read.
       if (!placed.ok() && !absl::IsNotFound(placed)) {
         card.MarkChanged();
         continue;

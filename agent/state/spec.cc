@@ -30,6 +30,13 @@ absl::Status CheckCeiling(Bytes max_bytes) {
   return Invalid("a slice's maximum can't be ", FormatSize(max_bytes));
 }
 
+absl::Status CheckCompute(const v1::Compute& compute) {
+  if (compute.limit_percent() > 100)
+    return Invalid("a compute limit can't be ", compute.limit_percent(), "%");
+  if (v1::ComputePriority_IsValid(compute.priority())) return absl::OkStatus();
+  return Invalid("this agent doesn't know that compute priority; upgrade it");
+}
+
 absl::StatusOr<v1::SliceSpec> CompleteSpec(v1::SliceSpec spec) {
   const std::string& id = spec.id();
   if (id.size() < 8 || id.size() > 64 ||
@@ -53,6 +60,7 @@ absl::StatusOr<v1::SliceSpec> CompleteSpec(v1::SliceSpec spec) {
   for (const Bytes ceiling :
        {spec.max_bytes(), spec.preferences().target_bytes(), spec.preferences().ceiling_bytes()})
     RETURN_IF_ERROR(CheckCeiling(ceiling));
+  RETURN_IF_ERROR(CheckCompute(spec.compute()));
   if (!v1::Allocator_IsValid(spec.allocator()) || !v1::HandleType_IsValid(spec.handle_type())) {
     return Invalid("this agent doesn't know that allocator or handle type; upgrade it");
   }

@@ -14,5 +14,6 @@ absl::Status CheckSize(Bytes bytes, int gpus);
 
 // Checks that `max_bytes` can be a slice's ceiling.
 absl::Status CheckCeiling(Bytes max_bytes);
+absl::Status CheckCompute(const v1::Compute& compute);
 
 }  // namespace gpuslice

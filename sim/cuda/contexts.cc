@@ -39,6 +39,7 @@ void CheckHandle(CUcontext context) {
 
 // Pools, graph memory and VMM handles belong to the process, and stay.
 void EndContext(CUcontext context) {
+  AwaitKernels(context);
   Process& self = Self();
   std::erase_if(self.regions, [&](const auto& entry) { return entry.second.context == context; });
   std::erase_if(self.streams, [&](const auto& entry) { return entry.second.context == context; });
@@ -170,6 +171,7 @@ void CtxGetDevice(CUdevice* device, CUcontext context) {
 void CtxGetDeviceV1(CUdevice* device) { CtxGetDevice(device, nullptr); }
 
 void CtxSynchronize(CUcontext handle) {
+  AwaitKernels(handle != nullptr ? handle : current.top());
   Context& context = GetContext(handle != nullptr ? handle : current.top());
   CheckNoCapture(context);
   FinishWork(context);

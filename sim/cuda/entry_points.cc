@@ -111,6 +111,12 @@ extern "C" CUresult gpusliceSimGrowContext(int64_t bytes) {
 
 Process& Self() { return *TheLibrary().process; }
 
+void Unlocked(const std::function<void()>& wait) {
+  TheLibrary().mutex.unlock();
+  wait();
+  TheLibrary().mutex.lock();
+}
+
 uint64_t NextId() {
   static uint64_t last = 0x1000;  // Clear of the special stream handles.
   return last += 0x10;

@@ -122,7 +122,12 @@ void GraphLaunch(CUgraphExec handle, CUstream stream) {
     Require(executable.auto_free || FindRegion(node.address) == nullptr);
     Self().regions.erase(node.address);
   }
-  for (const Node& node : executable.nodes) Run(node);
+  std::chrono::microseconds length{};
+  for (const Node& node : executable.nodes) {
+    if (node.type != CU_GRAPH_NODE_TYPE_KERNEL) Run(node);
+    length += node.length;
+  }
+  if (length.count() > 0) RunKernel(stream, length);
 }
 
 void GraphExecDestroy(CUgraphExec executable) {

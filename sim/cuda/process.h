@@ -9,12 +9,13 @@
 #include <vector>
 
 #include "sim/cuda/resources.h"
+#include "sim/cuda/stream_queue.h"
 #include "sim/process_table.h"
 
 // All that the driver knows about this process. One mutex, taken by every export, guards it.
 //
-// No kernel runs, so work on a stream is done by the time that the call returns. "Device" is a
-// CUDA ordinal, and "GPU" a minor number.
+// A kernel only takes time, and all other work is done by the time that its call returns. "Device"
+// is a CUDA ordinal, and "GPU" a minor number.
 namespace gpuslice::sim::cuda {
 
 inline constexpr int kMultiprocessors = 132;
@@ -96,6 +97,7 @@ struct Context {
   std::map<CUarray, Array> arrays;
   std::map<CUmipmappedArray, Array> mipmaps;
   std::map<std::thread::id, CUstream> per_thread_streams;
+  std::map<CUstream, std::shared_ptr<StreamQueue>> queues;
 };
 
 // Addresses that hold data: an allocation or a mapping.
@@ -136,6 +138,7 @@ struct Node {
   size_t size = 0;
   CUdevice device = 0;
   Rights rights{};
+  std::chrono::microseconds length{};  // Kernels.
 };
 
 using Graph = std::vector<CUgraphNode>;
@@ -184,6 +187,8 @@ struct Process {
 
 // entry_points.cc. Valid from cuInit on.
 Process& Self();
+// Lets other threads call in while `wait` runs.
+void Unlocked(const std::function<void()>& wait);
 
 // devices.cc
 void FindDevices();
@@ -224,6 +229,14 @@ void CheckUnsafeCall();
 void CheckNoCapture(const Context& context);
 // What happens whenever the host has waited for the device.
 void FinishWork(Context& context);
+// Returns one name for each stream: null for the legacy one, and a handle for any other.
+CUstream Resolved(CUstream stream);
+
+// kernels.cc
+void RunKernel(CUstream stream, std::chrono::microseconds length);
+// Waits for those of one resolved stream, or of all. Any reference into the process may then be
+// stale.
+void AwaitKernels(CUcontext context, std::optional<CUstream> stream = std::nullopt);
 
 // pools.cc
 void ReleaseUnusedPoolMemory();

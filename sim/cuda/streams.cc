@@ -60,6 +60,12 @@ Context& ContextOf(CUstream stream) {
   return IsLegacy(stream) ? CurrentContext() : GetContext(GetStream(stream).context);
 }
 
+CUstream Resolved(CUstream stream) {
+  if (stream != CU_STREAM_PER_THREAD) return IsLegacy(stream) ? nullptr : stream;
+  GetStream(stream);
+  return CurrentContext().per_thread_streams.at(std::this_thread::get_id());
+}
+
 Graph* CapturingGraph(CUstream stream) {
   if (IsLegacy(stream)) {
     const Context& context = CurrentContext();
@@ -110,6 +116,7 @@ void StreamDestroy(CUstream stream) {
 }
 
 void StreamSynchronize(CUstream handle) {
+  AwaitKernels(ContextOf(handle).handle, Resolved(handle));
   Context& context = ContextOf(handle);
   if (CapturingGraph(handle) != nullptr) {
     FailCaptures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,

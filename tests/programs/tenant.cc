@@ -1,4 +1,4 @@
-// A small CUDA program for tests and the demo. It needs no CUDA runtime and runs no kernel.
+// A small CUDA program for tests and the demo. It needs no CUDA runtime.
 //
 // Each argument is a command, and a last argument of "-" reads more from standard input. For each
 // it prints "COMMAND: RESULT", where the result of a failed call is the error's name.
@@ -10,6 +10,9 @@
 //   bypass MIB        allocate behind the shim's back, in steps, trying again when refused
 //   publish NAME MIB  make a named buffer         commit NAME
 //   open NAME         map one, or say NOT_FOUND   hold             sleep for ever
+//   queue N           launch N kernels of 1 ms    sync             wait for them
+//   replay N          the same, as a graph that is captured and launched N times
+// Those kernels exist only on the simulator.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -42,7 +45,7 @@ class Tenant {
     std::string name;
     int64_t number = 0;
     words >> verb;
-    if (verb != "device" && verb != "bypass") words >> name;
+    if (verb != "device" && verb != "bypass" && verb != "queue" && verb != "replay") words >> name;
     words >> number;
     try {
       return Do(verb, name, number);
@@ -113,6 +116,12 @@ class Tenant {
       buffers_[name] = {view.address, static_cast<Bytes>(view.size)};
     } else if (verb == "commit") {
       Check(Named().commit(buffers_.at(name).address));
+    } else if (verb == "queue") {
+      while (number-- > 0) LaunchKernel(nullptr);
+    } else if (verb == "replay") {
+      Replay(number);
+    } else if (verb == "sync") {
+      Check(driver_.cuCtxSynchronize());
     } else if (verb == "bypass") {
       Bypass(number * 1_MiB);
     } else if (verb != "device") {
@@ -130,6 +139,24 @@ class Tenant {
       if (!std::equal(part.begin(), part.begin() + size, expected.begin())) return false;
     }
     return true;
+  }
+
+  // The simulator takes any function, and the grid's width for its microseconds.
+  void LaunchKernel(CUstream stream) {
+    CALL(cuLaunchKernel, reinterpret_cast<CUfunction>(this), 1000, 1, 1, 1, 1, 1, 0, stream,
+         nullptr, nullptr);
+  }
+
+  void Replay(int64_t times) {
+    CUstream stream = nullptr;
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    CALL(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    LaunchKernel(stream);
+    CALL(cuStreamEndCapture, stream, &graph);
+    CALL(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    while (times-- > 0) CALL(cuGraphLaunch, executable, stream);
   }
 
   static void Bypass(Bytes size) {

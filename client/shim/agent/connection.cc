@@ -47,7 +47,7 @@ uint64_t RandomToken() {
 std::unique_ptr<Connection> Connection::Open(std::string directory, bool& for_good) {
   for_good = false;
   std::unique_ptr<Connection> self(new Connection(std::move(directory)));
-  if (!self->meter_.MakeGauges()) {
+  if (!self->meter_.MakeGauges() || !self->compute_.Make()) {
     Warn(std::string("cannot make a page to share with the agent: ") + strerror(errno));
     return nullptr;
   }
@@ -89,11 +89,21 @@ bool Connection::Connect() {
   }
   orders_ = std::make_shared<PrivateFd>(std::move(answer->fds[0]));
   if (answer->fds.size() > 1) meter_.Attach(answer->fds[1].get(), answer->head.used);
+  if (!ShareComputePage()) return false;
   if (!gpu_uuids_.empty()) return Declare();
   gpu_uuids_ = SplitUuids(answer->text);
   gpu_uuids_.resize(std::min(gpu_uuids_.size(), wire::kMaxGpus));
   arena_ = (answer->head.flags & wire::kArena) != 0;
   return true;
+}
+
+bool Connection::ShareComputePage() {
+  Message request{.head = {.op = Op::kCompute}};
+  if (gpu_uuids_.empty()) request.head.flags = wire::kStarting;
+  const int fds[] = {compute_.page_fd(), compute_.doorbell_fd()};
+  std::optional<Answer> answer = Exchange(request, fds);
+  if (answer && !answer->fds.empty()) mps_directory_ = std::move(answer->fds[0]);
+  return answer.has_value();
 }
 
 void Connection::NoteRefusal(Result result) {

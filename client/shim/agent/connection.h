@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "client/shim/agent/compute_link.h"
 #include "client/shim/agent/usage_meter.h"
 #include "client/shim/support/private_fd.h"
 #include "protocol/wire.h"
@@ -63,6 +64,9 @@ class Connection {
   void Watch(int fd);
 
   UsageMeter& meter() { return meter_; }
+  const ComputeLink& compute() const { return compute_; }
+  // The pipe directory of the MPS server that this process is to use, or -1.
+  int mps_directory() const { return mps_directory_.get(); }
 
   // Returns the orders that arrive within `timeout`. It also connects again after a restart, so
   // that an idle process is known to the new agent.
@@ -80,6 +84,7 @@ class Connection {
 
   bool Connect() GPUSLICE_REQUIRES(mutex_);
   void NoteRefusal(wire::Result result) GPUSLICE_REQUIRES(mutex_);
+  bool ShareComputePage() GPUSLICE_REQUIRES(mutex_);
   bool Declare() GPUSLICE_REQUIRES(mutex_);
   void Disconnect() GPUSLICE_REQUIRES(mutex_);
   std::optional<Answer> Exchange(wire::Message& request, std::span<const int> fds = {})
@@ -98,8 +103,10 @@ class Connection {
   // Set by the first connection.
   std::vector<std::string> gpu_uuids_;
   bool arena_ = false;
+  PrivateFd mps_directory_;
 
   UsageMeter meter_;
+  ComputeLink compute_;
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> may_be_over_[wire::kMaxGpus] = {};
 

@@ -17,6 +17,13 @@ CUstream Explicit(CUstream stream) {
   return stream == nullptr && kDefault == kThreadStream ? CU_STREAM_PER_THREAD : stream;
 }
 
+// The same, and never null.
+template <DefaultStream kDefault>
+CUstream Named(CUstream stream) {
+  if (stream != nullptr) return stream;
+  return kDefault == kThreadStream ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
 // Returns `size` as Bytes, where anything absurd stays too large for any slice.
 inline Bytes Clamped(size_t size) { return static_cast<Bytes>(std::min<size_t>(size, kMaxBytes)); }
 
@@ -204,6 +211,23 @@ CUresult Synchronize(Runtime& rt, Real real, Arguments... arguments) {
   return result;
 }
 
+template <DefaultStream kDefault>
+CUresult SynchronizeStream(Runtime& rt, decltype(&cuStreamSynchronize) real, CUstream stream) {
+  if (Gate::IsOn()) rt.gate.EndWork(Named<kDefault>(stream));
+  return Synchronize(rt, real, stream);
+}
+
+template <typename Real, typename... Arguments>
+CUresult SynchronizeContext(Runtime& rt, Real real, Arguments... arguments) {
+  if (Gate::IsOn()) rt.gate.EndAllWork();
+  return Synchronize(rt, real, arguments...);
+}
+
+inline CUresult DestroyStream(Runtime& rt, decltype(&cuStreamDestroy) real, CUstream stream) {
+  rt.gate.Forget(stream);
+  return real(stream);
+}
+
 template <typename Real, typename... Arguments>
 CUresult BeginCapture(Runtime& rt, Real real, Arguments... arguments) {
   rt.captures.Begin();
@@ -308,6 +332,7 @@ CUresult RunGraph(Runtime& rt, decltype(&cuGraphLaunch) real, CUgraphExec execut
     const CUresult result = UploadGraphMemory(rt, executable, Explicit<kDefault>(stream));
     if (result != CUDA_SUCCESS) return result;
   }
+  if (Gate::IsOn()) rt.gate.BeforeWork(Named<kDefault>(stream), /*long_running=*/true);
   return MeasuredOnce(rt, executable, UsedCode::Use::kLaunch,
                       [&] { return real(executable, stream); });
 }

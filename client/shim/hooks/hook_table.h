@@ -104,11 +104,13 @@ CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream, CUstreamCaptureMode, CUgra
   X(cuMemAllocFromPoolAsync_ptsz,     4,  AllocFromPool<kThreadStream>) \
   X(cuMemFreeAsync,                   2,  FreeAsync<kLegacyStream>) \
   X(cuMemFreeAsync_ptsz,              2,  FreeAsync<kThreadStream>) \
-  X(cuStreamSynchronize,              1,  Synchronize) \
-  X(cuStreamSynchronize_ptsz,         1,  Synchronize) \
+  X(cuStreamSynchronize,              1,  SynchronizeStream<kLegacyStream>) \
+  X(cuStreamSynchronize_ptsz,         1,  SynchronizeStream<kThreadStream>) \
   X(cuEventSynchronize,               1,  Synchronize) \
-  X(cuCtxSynchronize,                 0,  Synchronize) \
-  X(cuCtxSynchronize_v2,              1,  Synchronize) \
+  X(cuCtxSynchronize,                 0,  SynchronizeContext) \
+  X(cuCtxSynchronize_v2,              1,  SynchronizeContext) \
+  X(cuStreamDestroy,                  1,  DestroyStream) \
+  X(cuStreamDestroy_v2,               1,  DestroyStream) \
   /* Graphs */ \
   X(cuGraphInstantiate,               5,  Instantiate) \
   X(cuGraphInstantiate_v2,            5,  Instantiate) \
@@ -209,55 +211,62 @@ CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream, CUstreamCaptureMode, CUgra
   X(cuLaunchCooperativeKernel,        10, 0) \
   X(cuLaunchCooperativeKernel_ptsz,   10, 0)
 
-// The other calls that reach device memory. They only wait during a checkpoint, so they have no
-// handler.
+// The other calls that reach device memory or follow a stream's work. They have no handler: they
+// wait during a checkpoint, and tell the gate whether they are work for the GPU or wait for some.
 #define GPUSLICE_BARRIER_HOOKS(X) \
-  X(cuMemBatchDecompressAsync, 5, ) X(cuMemBatchDecompressAsync_ptsz, 5, ) \
-  X(cuMemcpy, 3, ) X(cuMemcpy_ptds, 3, ) \
-  X(cuMemcpy2DAsync_v2, 2, ) X(cuMemcpy2DAsync_v2_ptsz, 2, ) \
-  X(cuMemcpy2DUnaligned_v2, 1, ) X(cuMemcpy2DUnaligned_v2_ptds, 1, ) \
-  X(cuMemcpy2D_v2, 1, ) X(cuMemcpy2D_v2_ptds, 1, ) \
-  X(cuMemcpy3DAsync_v2, 2, ) X(cuMemcpy3DAsync_v2_ptsz, 2, ) \
-  X(cuMemcpy3DBatchAsync, 5, ) X(cuMemcpy3DBatchAsync_ptsz, 5, ) \
-  X(cuMemcpy3DBatchAsync_v2, 4, ) X(cuMemcpy3DBatchAsync_v2_ptsz, 4, ) \
-  X(cuMemcpy3DPeer, 1, ) X(cuMemcpy3DPeer_ptds, 1, ) \
-  X(cuMemcpy3DPeerAsync, 2, ) X(cuMemcpy3DPeerAsync_ptsz, 2, ) \
-  X(cuMemcpy3D_v2, 1, ) X(cuMemcpy3D_v2_ptds, 1, ) \
-  X(cuMemcpyAsync, 4, ) X(cuMemcpyAsync_ptsz, 4, ) \
-  X(cuMemcpyAtoD_v2, 4, ) X(cuMemcpyAtoD_v2_ptds, 4, ) \
-  X(cuMemcpyBatchAsync, 9, ) X(cuMemcpyBatchAsync_ptsz, 9, ) \
-  X(cuMemcpyBatchAsync_v2, 8, ) X(cuMemcpyBatchAsync_v2_ptsz, 8, ) \
-  X(cuMemcpyDtoA_v2, 4, ) X(cuMemcpyDtoA_v2_ptds, 4, ) \
-  X(cuMemcpyDtoDAsync_v2, 4, ) X(cuMemcpyDtoDAsync_v2_ptsz, 4, ) \
-  X(cuMemcpyDtoD_v2, 3, ) X(cuMemcpyDtoD_v2_ptds, 3, ) \
-  X(cuMemcpyDtoHAsync_v2, 4, ) X(cuMemcpyDtoHAsync_v2_ptsz, 4, ) \
-  X(cuMemcpyDtoH_v2, 3, ) X(cuMemcpyDtoH_v2_ptds, 3, ) \
-  X(cuMemcpyHtoDAsync_v2, 4, ) X(cuMemcpyHtoDAsync_v2_ptsz, 4, ) \
-  X(cuMemcpyHtoD_v2, 3, ) X(cuMemcpyHtoD_v2_ptds, 3, ) \
-  X(cuMemcpyPeer, 5, ) X(cuMemcpyPeer_ptds, 5, ) \
-  X(cuMemcpyPeerAsync, 6, ) X(cuMemcpyPeerAsync_ptsz, 6, ) \
-  X(cuMemsetD16Async, 4, ) X(cuMemsetD16Async_ptsz, 4, ) \
-  X(cuMemsetD16_v2, 3, ) X(cuMemsetD16_v2_ptds, 3, ) \
-  X(cuMemsetD2D16Async, 6, ) X(cuMemsetD2D16Async_ptsz, 6, ) \
-  X(cuMemsetD2D16_v2, 5, ) X(cuMemsetD2D16_v2_ptds, 5, ) \
-  X(cuMemsetD2D32Async, 6, ) X(cuMemsetD2D32Async_ptsz, 6, ) \
-  X(cuMemsetD2D32_v2, 5, ) X(cuMemsetD2D32_v2_ptds, 5, ) \
-  X(cuMemsetD2D8Async, 6, ) X(cuMemsetD2D8Async_ptsz, 6, ) \
-  X(cuMemsetD2D8_v2, 5, ) X(cuMemsetD2D8_v2_ptds, 5, ) \
-  X(cuMemsetD32Async, 4, ) X(cuMemsetD32Async_ptsz, 4, ) \
-  X(cuMemsetD32_v2, 3, ) X(cuMemsetD32_v2_ptds, 3, ) \
-  X(cuMemsetD8Async, 4, ) X(cuMemsetD8Async_ptsz, 4, ) \
-  X(cuMemsetD8_v2, 3, ) X(cuMemsetD8_v2_ptds, 3, ) \
-  X(cuStreamBatchMemOp, 4, ) X(cuStreamBatchMemOp_ptsz, 4, ) \
-  X(cuStreamBatchMemOp_v2, 4, ) X(cuStreamBatchMemOp_v2_ptsz, 4, ) \
-  X(cuStreamWaitValue32, 4, ) X(cuStreamWaitValue32_ptsz, 4, ) \
-  X(cuStreamWaitValue32_v2, 4, ) X(cuStreamWaitValue32_v2_ptsz, 4, ) \
-  X(cuStreamWaitValue64, 4, ) X(cuStreamWaitValue64_ptsz, 4, ) \
-  X(cuStreamWaitValue64_v2, 4, ) X(cuStreamWaitValue64_v2_ptsz, 4, ) \
-  X(cuStreamWriteValue32, 4, ) X(cuStreamWriteValue32_ptsz, 4, ) \
-  X(cuStreamWriteValue32_v2, 4, ) X(cuStreamWriteValue32_v2_ptsz, 4, ) \
-  X(cuStreamWriteValue64, 4, ) X(cuStreamWriteValue64_ptsz, 4, ) \
-  X(cuStreamWriteValue64_v2, 4, ) X(cuStreamWriteValue64_v2_ptsz, 4, )
+  X(cuMemBatchDecompressAsync, 5, kWork) X(cuMemBatchDecompressAsync_ptsz, 5, kWork) \
+  X(cuMemcpy, 3, kWork) X(cuMemcpy_ptds, 3, kWork) \
+  X(cuMemcpy2DAsync_v2, 2, kWork) X(cuMemcpy2DAsync_v2_ptsz, 2, kWork) \
+  X(cuMemcpy2DUnaligned_v2, 1, kWork) X(cuMemcpy2DUnaligned_v2_ptds, 1, kWork) \
+  X(cuMemcpy2D_v2, 1, kWork) X(cuMemcpy2D_v2_ptds, 1, kWork) \
+  X(cuMemcpy3DAsync_v2, 2, kWork) X(cuMemcpy3DAsync_v2_ptsz, 2, kWork) \
+  X(cuMemcpy3DBatchAsync, 5, kWork) X(cuMemcpy3DBatchAsync_ptsz, 5, kWork) \
+  X(cuMemcpy3DBatchAsync_v2, 4, kWork) X(cuMemcpy3DBatchAsync_v2_ptsz, 4, kWork) \
+  X(cuMemcpy3DPeer, 1, kWork) X(cuMemcpy3DPeer_ptds, 1, kWork) \
+  X(cuMemcpy3DPeerAsync, 2, kWork) X(cuMemcpy3DPeerAsync_ptsz, 2, kWork) \
+  X(cuMemcpy3D_v2, 1, kWork) X(cuMemcpy3D_v2_ptds, 1, kWork) \
+  X(cuMemcpyAsync, 4, kWork) X(cuMemcpyAsync_ptsz, 4, kWork) \
+  X(cuMemcpyAtoA_v2, 5, kWork) X(cuMemcpyAtoA_v2_ptds, 5, kWork) \
+  X(cuMemcpyAtoD_v2, 4, kWork) X(cuMemcpyAtoD_v2_ptds, 4, kWork) \
+  X(cuMemcpyBatchAsync, 9, kWork) X(cuMemcpyBatchAsync_ptsz, 9, kWork) \
+  X(cuMemcpyBatchAsync_v2, 8, kWork) X(cuMemcpyBatchAsync_v2_ptsz, 8, kWork) \
+  X(cuMemcpyDtoA_v2, 4, kWork) X(cuMemcpyDtoA_v2_ptds, 4, kWork) \
+  X(cuMemcpyDtoDAsync_v2, 4, kWork) X(cuMemcpyDtoDAsync_v2_ptsz, 4, kWork) \
+  X(cuMemcpyDtoD_v2, 3, kWork) X(cuMemcpyDtoD_v2_ptds, 3, kWork) \
+  X(cuMemcpyPeer, 5, kWork) X(cuMemcpyPeer_ptds, 5, kWork) \
+  X(cuMemcpyPeerAsync, 6, kWork) X(cuMemcpyPeerAsync_ptsz, 6, kWork) \
+  X(cuMemsetD16Async, 4, kWork) X(cuMemsetD16Async_ptsz, 4, kWork) \
+  X(cuMemsetD16_v2, 3, kWork) X(cuMemsetD16_v2_ptds, 3, kWork) \
+  X(cuMemsetD2D16Async, 6, kWork) X(cuMemsetD2D16Async_ptsz, 6, kWork) \
+  X(cuMemsetD2D16_v2, 5, kWork) X(cuMemsetD2D16_v2_ptds, 5, kWork) \
+  X(cuMemsetD2D32Async, 6, kWork) X(cuMemsetD2D32Async_ptsz, 6, kWork) \
+  X(cuMemsetD2D32_v2, 5, kWork) X(cuMemsetD2D32_v2_ptds, 5, kWork) \
+  X(cuMemsetD2D8Async, 6, kWork) X(cuMemsetD2D8Async_ptsz, 6, kWork) \
+  X(cuMemsetD2D8_v2, 5, kWork) X(cuMemsetD2D8_v2_ptds, 5, kWork) \
+  X(cuMemsetD32Async, 4, kWork) X(cuMemsetD32Async_ptsz, 4, kWork) \
+  X(cuMemsetD32_v2, 3, kWork) X(cuMemsetD32_v2_ptds, 3, kWork) \
+  X(cuMemsetD8Async, 4, kWork) X(cuMemsetD8Async_ptsz, 4, kWork) \
+  X(cuMemsetD8_v2, 3, kWork) X(cuMemsetD8_v2_ptds, 3, kWork) \
+  X(cuEventRecord, 2, kWaits) X(cuEventRecord_ptsz, 2, kWaits) \
+  X(cuEventRecordWithFlags, 3, kWaits) X(cuEventRecordWithFlags_ptsz, 3, kWaits) \
+  X(cuLaunchHostFunc, 3, kWaits) X(cuLaunchHostFunc_ptsz, 3, kWaits) \
+  X(cuMemcpyDtoHAsync_v2, 4, kWaits) X(cuMemcpyDtoHAsync_v2_ptsz, 4, kWaits) \
+  X(cuMemcpyDtoH_v2, 3, kWaits) X(cuMemcpyDtoH_v2_ptds, 3, kWaits) \
+  X(cuStreamAddCallback, 4, kWaits) X(cuStreamAddCallback_ptsz, 4, kWaits) \
+  X(cuStreamBatchMemOp, 4, kWaits) X(cuStreamBatchMemOp_ptsz, 4, kWaits) \
+  X(cuStreamBatchMemOp_v2, 4, kWaits) X(cuStreamBatchMemOp_v2_ptsz, 4, kWaits) \
+  X(cuStreamQuery, 1, kWaits) X(cuStreamQuery_ptsz, 1, kWaits) \
+  X(cuStreamWaitEvent, 3, kWaits) X(cuStreamWaitEvent_ptsz, 3, kWaits) \
+  X(cuStreamWaitValue32, 4, kWaits) X(cuStreamWaitValue32_ptsz, 4, kWaits) \
+  X(cuStreamWaitValue32_v2, 4, kWaits) X(cuStreamWaitValue32_v2_ptsz, 4, kWaits) \
+  X(cuStreamWaitValue64, 4, kWaits) X(cuStreamWaitValue64_ptsz, 4, kWaits) \
+  X(cuStreamWaitValue64_v2, 4, kWaits) X(cuStreamWaitValue64_v2_ptsz, 4, kWaits) \
+  X(cuMemcpyHtoDAsync_v2, 4, kNeither) X(cuMemcpyHtoDAsync_v2_ptsz, 4, kNeither) \
+  X(cuMemcpyHtoD_v2, 3, kNeither) X(cuMemcpyHtoD_v2_ptds, 3, kNeither) \
+  X(cuStreamWriteValue32, 4, kNeither) X(cuStreamWriteValue32_ptsz, 4, kNeither) \
+  X(cuStreamWriteValue32_v2, 4, kNeither) X(cuStreamWriteValue32_v2_ptsz, 4, kNeither) \
+  X(cuStreamWriteValue64, 4, kNeither) X(cuStreamWriteValue64_ptsz, 4, kNeither) \
+  X(cuStreamWriteValue64_v2, 4, kNeither) X(cuStreamWriteValue64_v2_ptsz, 4, kNeither)
 
 // Hooks that work before CUDA is initialised. Their handlers get no runtime.
 #define GPUSLICE_EARLY_HOOKS(X) \

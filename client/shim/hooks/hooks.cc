@@ -81,25 +81,55 @@ CUresult WithRuntime(Real Originals::*original, Handler handler) {
   });
 }
 
-template <typename Real, typename... Arguments>
+constexpr DefaultStream DefaultStreamOf(std::string_view name) {
+  return name.ends_with("_ptsz") || name.ends_with("_ptds") ? kThreadStream : kLegacyStream;
+}
+
+// Returns the stream that a call's arguments name, or null.
+template <typename... Arguments>
+CUstream StreamIn(Arguments... arguments) {
+  CUstream stream = nullptr;
+  auto look_at = [&]<typename Argument>([[maybe_unused]] Argument argument) {
+    if constexpr (std::is_same_v<Argument, CUstream>) stream = argument;
+    if constexpr (std::is_same_v<Argument, const CUlaunchConfig*>)
+      stream = argument != nullptr ? argument->hStream : nullptr;
+  };
+  (look_at(arguments), ...);
+  return stream;
+}
+
+enum StreamCall { kWork, kWaits, kNeither };
+
+[[gnu::noinline]] void TellGate(StreamCall call, CUstream stream) try {
+  const Uncancellable uncancellable;
+  CUresult why = CUDA_SUCCESS;
+  if (Runtime* rt = GetRuntime(why))
+    call == kWork ? rt->gate.BeforeWork(stream) : rt->gate.EndWork(stream);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): this one call goes ungated.
+}
+
+template <StreamCall kCall, DefaultStream kDefault, typename Real, typename... Arguments>
 CUresult AfterBarrier(Real Originals::*original, Arguments... arguments) {
   CheckpointBarrier::Wait();
+  if (kCall != kNeither && Gate::IsOn()) TellGate(kCall, Named<kDefault>(StreamIn(arguments...)));
   const Real real = Original().*original;
   return real != nullptr ? real(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 // A kernel's later launches pay for no guard: nothing in Call throws or holds anything. Each page
-// that it touches shows in a launch's time, so it reads two words and the rest is apart.
-template <auto kOriginal, size_t kKernel, typename Real>
+// that it touches shows in a launch's time, so it reads few words and the rest is apart.
+template <auto kOriginal, size_t kKernel, DefaultStream kDefault, typename Real>
 class Launch;
 
-template <auto kOriginal, size_t kKernel, typename... Arguments>
-class Launch<kOriginal, kKernel, CUresult (*)(Arguments...)> {
+template <auto kOriginal, size_t kKernel, DefaultStream kDefault, typename... Arguments>
+class Launch<kOriginal, kKernel, kDefault, CUresult (*)(Arguments...)> {
  public:
   [[gnu::always_inline]] static CUresult Call(Arguments... arguments) {
     const Real real = direct.load(std::memory_order_acquire);
     if (real == nullptr || !UsedCode::SurelyLaunched(KernelOf(arguments...))) [[unlikely]]
       return First(arguments...);
+    if (Gate::IsOn()) [[unlikely]]
+      TellGate(kWork, Named<kDefault>(StreamIn(arguments...)));
     const CUresult result = real(arguments...);
     return result == CUDA_SUCCESS ? result : Again(result, arguments...);
   }
@@ -115,7 +145,10 @@ class Launch<kOriginal, kKernel, CUresult (*)(Arguments...)> {
     return WithRuntime(kOriginal, [=](Runtime& rt, Real real) {
       if (direct.load(std::memory_order_relaxed) == nullptr)
         direct.store(real, std::memory_order_release);
-      auto launch = [&] { return real(arguments...); };
+      auto launch = [&] {
+        if (Gate::IsOn()) rt.gate.BeforeWork(Named<kDefault>(StreamIn(arguments...)));
+        return real(arguments...);
+      };
       return LaunchKernel(rt, KernelOf(arguments...), std::ref(launch));
     });
   }
@@ -139,13 +172,15 @@ class Launch<kOriginal, kKernel, CUresult (*)(Arguments...)> {
       return handler(rt, real GPUSLICE_AND(GPUSLICE_ARGUMENTS_##count)); \
     });                                                                  \
   }
-#define GPUSLICE_EXPORT_LAUNCH(name, count, kernel)                                               \
-  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                                 \
-    return Launch<&Originals::name, kernel, decltype(&::name)>::Call(GPUSLICE_ARGUMENTS_##count); \
+#define GPUSLICE_EXPORT_LAUNCH(name, count, kernel)                                           \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                             \
+    return Launch<&Originals::name, kernel, DefaultStreamOf(#name), decltype(&::name)>::Call( \
+        GPUSLICE_ARGUMENTS_##count);                                                          \
   }
-#define GPUSLICE_EXPORT_BARRIER(name, count, none)                     \
-  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {      \
-    return AfterBarrier(&Originals::name, GPUSLICE_ARGUMENTS_##count); \
+#define GPUSLICE_EXPORT_BARRIER(name, count, call)                                 \
+  extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                  \
+    return AfterBarrier<call, DefaultStreamOf(#name)>(&Originals::name,            \
+                                                      GPUSLICE_ARGUMENTS_##count); \
   }
 #define GPUSLICE_EXPORT_EARLY(name, count, handler)                                       \
   extern "C" CUresult name(GPUSLICE_PARAMETERS_##count(::name)) {                         \

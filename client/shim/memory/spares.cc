@@ -157,8 +157,9 @@ Spares::Parts Spares::TakeFor(Bytes size, bool slice_has_room) {
   Bytes lack = size - parts.size();
   auto take = [&](Bytes least, Bytes most, bool from_runs) {
     std::optional<Piece> piece = TakePiece(least, most, from_runs, !slice_has_room);
-    if (piece) lack -= parts.loose.emplace_back(*std::move(piece)).chunk.bytes;
-    return piece.has_value();
+    if (!piece) return false;
+    lack -= parts.loose.emplace_back(*std::move(piece)).chunk.bytes;
+    return true;
   };
   while (lack >= kWhole && take(kWhole, kWhole, !slice_has_room)) {
   }

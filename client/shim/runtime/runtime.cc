@@ -218,6 +218,8 @@ CUresult Runtime::Measure(size_t gpu, UsageMeter::Usage& usage) {
 
 void Runtime::BeginContext(CUcontext context, size_t gpu) {
   contexts.Set(context, gpu);
+  // NVIDIA's tools replay kernels, and would take the gates for the program's own calls.
+  if (tool == Tool::kNone) gate.AddContext(context, gpu);
   used_code.Clear();  // A kernel that is sure in one context isn't in this one.
 }
 
@@ -226,6 +228,7 @@ void Runtime::EndContext(CUcontext context) {
   if (!gpu) return;
   peers.RemoveIf(
       [&](const Peers::Link& link) { return link.reader == context || link.owner == context; });
+  gate.RemoveContext(context);
   views.CloseAllOf(context);
   loan_cache.ReleasePointers(*gpu);
   if (gpus[*gpu].arena != nullptr) gpus[*gpu].arena->FreeAllOf(context);

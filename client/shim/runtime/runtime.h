@@ -8,6 +8,7 @@
 
 #include "base/mutex.h"
 #include "client/shim/agent/lender.h"
+#include "client/shim/compute/gate.h"
 #include "client/shim/memory/arena.h"
 #include "client/shim/memory/captures.h"
 #include "client/shim/memory/handles.h"
@@ -91,6 +92,7 @@ struct Runtime {
   Handles handles;
   Peers peers;
   Captures captures;
+  Gate gate{driver, connection->compute(), captures};
   UsedCode used_code;
   std::vector<Gpu> gpus;
 

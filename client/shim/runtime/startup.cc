@@ -2,12 +2,13 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <cstdlib>
 
 #include "base/layout.h"
 #include "client/shim/runtime/checkpoint_barrier.h"
+#include "client/shim/support/scoped_variable.h"
 #include "client/shim/support/slice_dir.h"
+#include "client/shim/support/thread.h"
 #include "client/shim/support/visible_devices.h"
 
 namespace gpuslice::shim {
@@ -16,6 +17,7 @@ namespace {
 // What cuInit takes on each visible GPU, for good. NVML charges it to nobody.
 constexpr Bytes kInitCost = 4_MiB;
 constexpr Bytes kProfilerCost = 160_MiB;  // The same, for Nsight Compute.
+constexpr Bytes kMpsCost = 96_MiB;  // For an MPS server, of which any client may be the only one.
 
 // CUDA can't be used in the child of a process that has initialised it, or is doing so.
 bool forked = false;
@@ -44,23 +46,29 @@ void AfterFork(bool in_child) GPUSLICE_RELEASES(fork_mutex, PrivateFd::mutex) {
 std::vector<Bytes> BorrowForInit(Connection& connection) {
   Lender lender(connection, [](size_t, Lender::Extent) {});
   std::vector<Bytes> loans(connection.gpu_uuids().size());
-  const Bytes cost = kInitCost + (FindTool() == Tool::kProfiler ? kProfilerCost : 0);
+  const Bytes cost = kInitCost + (FindTool() == Tool::kProfiler ? kProfilerCost : 0) +
+                     (connection.mps_directory() >= 0 ? kMpsCost : 0);
   for (size_t gpu = 0; gpu < loans.size(); ++gpu) lender.Borrow(gpu, cost, loans[gpu]);
   return loans;
 }
 
-// The program's signals are for its own threads.
-void StartThread(void* (*body)(void*), void* argument) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  if (pthread_create(&thread, nullptr, body, argument) == 0) {
-    pthread_setname_np(thread, layout::kShimThread);
-    pthread_detach(thread);
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+// The driver reads both its GPUs and its MPS server from the environment.
+CUresult InitForSlice(const Connection& connection, const Lender::Call& init) {
+  const ScopedVariable visible(kVisibleDevices,
+                               ChooseDevices(std::getenv(kVisibleDevices), connection.gpu_uuids()));
+  if (connection.mps_directory() < 0) return init();
+  const ScopedVariable pipes("CUDA_MPS_PIPE_DIRECTORY",
+                             "/proc/self/fd/" + std::to_string(connection.mps_directory()));
+  return init();
+}
+
+// The driver goes on without MPS, and without a word, if it can't reach the server.
+void PublishMps(const Runtime& runtime) {
+  if (runtime.connection->mps_directory() < 0) return;
+  int enabled = 1;  // Drivers before CUDA 12.3 don't say.
+  runtime.driver.cuDeviceGetAttribute(&enabled, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0);
+  runtime.connection->compute().page().under_mps = enabled;
+  if (enabled == 0) Warn("cannot reach the slice's MPS server, so this process takes turns");
 }
 
 CUresult StartWith(const Lender::Call& init) {
@@ -90,10 +98,7 @@ CUresult StartWith(const Lender::Call& init) {
 
   const std::vector<Bytes> loans = BorrowForInit(*opened);
   Connection& connection = *opened;
-  const CUresult result = [&] {
-    const VisibleDevices visible(connection.gpu_uuids());
-    return init();
-  }();
+  const CUresult result = InitForSlice(connection, init);
   Runtime* runtime = result == CUDA_SUCCESS ? new Runtime(std::move(opened)) : nullptr;
   for (size_t gpu = 0; gpu < loans.size(); ++gpu) {
     const bool spent = runtime != nullptr && runtime->gpus[gpu].device;
@@ -103,13 +108,9 @@ CUresult StartWith(const Lender::Call& init) {
     SetStarted(false);
     return result;
   }
+  PublishMps(*runtime);
   std::atexit([] { exiting = true; });
-  StartThread(
-      [](void* self) -> void* {
-        static_cast<Runtime*>(self)->RunBackgroundThread(exiting);
-        return nullptr;
-      },
-      runtime);
+  StartThread(layout::kShimThread, [runtime] { runtime->RunBackgroundThread(exiting); });
   internal::runtime = runtime;
   return CUDA_SUCCESS;
 }

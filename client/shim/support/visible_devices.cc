@@ -1,16 +1,13 @@
 #include "client/shim/support/visible_devices.h"
 
 #include <strings.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
-#include <list>
 
 namespace gpuslice::shim {
 namespace {
 
-constexpr char kVisibleVariable[] = "CUDA_VISIBLE_DEVICES";
 constexpr std::string_view kUuidPrefix = "GPU-";
 
 // The driver reads the start of an entry, and ignores the rest.
@@ -47,29 +44,6 @@ std::string ChooseDevices(const char* setting, const std::vector<std::string>& u
     if (entry == nullptr) break;
   }
   return chosen;
-}
-
-VisibleDevices::VisibleDevices(const std::vector<std::string>& uuids) {
-  static auto& entries = *new std::list<std::string>;
-  static auto& environments = *new std::list<std::vector<char*>>;
-  char* setting = std::getenv(kVisibleVariable);
-  ours_ = entries.emplace_back(kVisibleVariable + ("=" + ChooseDevices(setting, uuids))).data();
-  if (setting != nullptr) {
-    programs_ = setting - sizeof(kVisibleVariable);
-    putenv(ours_);
-    return;
-  }
-  // To add a variable, putenv would move the whole list.
-  std::vector<char*>& longer = environments.emplace_back();
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
-    longer.push_back(*entry);
-  longer.insert(longer.end(), {ours_, nullptr});
-  __atomic_store_n(&environ, longer.data(), __ATOMIC_RELEASE);
-}
-
-VisibleDevices::~VisibleDevices() {
-  if (std::getenv(kVisibleVariable) != ours_ + sizeof(kVisibleVariable)) return;
-  programs_ != nullptr ? putenv(programs_) : unsetenv(kVisibleVariable);
 }
 
 }  // namespace gpuslice::shim

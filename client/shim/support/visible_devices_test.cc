@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "client/shim/support/scoped_variable.h"
+
 namespace gpuslice::shim {
 namespace {
 
@@ -28,10 +30,11 @@ TEST(ChooseDevices, ReadsTheSettingAsTheDriverDoes) {
     EXPECT_EQ(ChooseDevices(setting, kSliceGpus), expected) << (setting ? setting : "unset");
 }
 
-TEST(VisibleDevices, LeavesTheEnvironmentAsItWas) {
+TEST(ScopedVariable, LeavesTheEnvironmentAsItWas) {
   unsetenv("CUDA_VISIBLE_DEVICES");
   {
-    const VisibleDevices visible(kSliceGpus);
+    const ScopedVariable visible(kVisibleDevices,
+                                 ChooseDevices(getenv(kVisibleDevices), kSliceGpus));
     EXPECT_STREQ(getenv("CUDA_VISIBLE_DEVICES"), "GPU-ab12-01,GPU-ab34-02");
     setenv("SET_MEANWHILE", "kept", 1);
   }
@@ -40,7 +43,8 @@ TEST(VisibleDevices, LeavesTheEnvironmentAsItWas) {
 
   setenv("CUDA_VISIBLE_DEVICES", "1", 1);
   {
-    const VisibleDevices visible(kSliceGpus);
+    const ScopedVariable visible(kVisibleDevices,
+                                 ChooseDevices(getenv(kVisibleDevices), kSliceGpus));
     EXPECT_STREQ(getenv("CUDA_VISIBLE_DEVICES"), "GPU-ab34-02");
   }
   EXPECT_STREQ(getenv("CUDA_VISIBLE_DEVICES"), "1");

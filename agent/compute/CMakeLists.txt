@@ -1,0 +1,3 @@
+# Turns on the GPUs.
+add_library(agent_compute STATIC mps_link.cc process_gate.cc scheduler.cc turns.cc)
+target_link_libraries(agent_compute PUBLIC common wire)

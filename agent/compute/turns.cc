@@ -1,0 +1,146 @@
+#include "agent/compute/turns.h"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+namespace gpuslice::turns {
+namespace {
+
+// Low priority still gets a trickle, so that its program can finish a step and give memory back.
+constexpr double kLowWeight = 0.01;
+// A limit holds over this long, and a slice at its limit rests for at least the second.
+constexpr double kLimitWindow = 0.1;
+constexpr double kLimitRest = 0.02;
+// After this, a kernel that is still running may be waiting for work behind the gate.
+constexpr double kLongestWaitForItself = 0.02;
+
+double Weight(const Contender& slice) {
+  return slice.settings.weight * (slice.settings.priority == Priority::kLow ? kLowWeight : 1);
+}
+
+bool Contends(const Contender& slice) {
+  return !slice.at_limit && (slice.activity.has_work || slice.idle_for < kGrace);
+}
+
+bool GoesFirst(const Contender& slice) {
+  return slice.settings.priority == Priority::kHigh && slice.within_share;
+}
+
+// A slice that has just got work needs no lead to take over, so that light users wait little.
+double Claim(const Contender& slice) {
+  if (slice.settings.priority == Priority::kLow)
+    return slice.balance + (slice.has_turn ? -2 : -3) * kQuantum;
+  if (slice.idle_for >= kGrace) return slice.balance + 1.5 * kQuantum;
+  return slice.balance + (slice.has_turn ? kQuantum : 0);
+}
+
+bool MayRunBeside(const Contender& slice, const Contender& holder) {
+  return slice.settings.team != 0 && slice.settings.team == holder.settings.team &&
+         (GoesFirst(slice) || !GoesFirst(holder)) && Claim(slice) >= Claim(holder) - 2 * kQuantum;
+}
+
+struct GpuTotals {
+  double running = 0;
+  double holders = 0;
+  double weight = 0;  // Of those that want time, or are making up for some.
+  double best_balance = 0;
+};
+using Totals = std::array<GpuTotals, wire::kMaxGpus>;
+
+template <typename Visit>
+void ForEachGpu(const Contender& slice, Visit visit) {
+  for (uint64_t bits = slice.activity.gpus.to_ulong(); bits != 0; bits &= bits - 1)
+    visit(static_cast<size_t>(std::countr_zero(bits)));
+}
+
+bool IsEntitled(const Contender& slice) { return Contends(slice) || slice.balance < 0; }
+
+void Charge(Contender& slice, const Totals& totals, double elapsed) {
+  const bool entitled = IsEntitled(slice);
+  double change = 0;
+  double busiest = 0;
+  ForEachGpu(slice, [&](size_t gpu) {
+    const GpuTotals& all = totals[gpu];
+    const double ran = all.running > 0 ? slice.activity.running[gpu] / all.running : 0;
+    // The pauses in a turn are its holder's too, since they keep the others out.
+    const double held = all.running == 0 && slice.has_turn ? 1 / all.holders : ran;
+    const double share = entitled ? Weight(slice) / all.weight : 0;
+    // With nobody else to owe, a debt fades.
+    change += share == 1 ? 1 : share - held;
+    slice.used += ran * elapsed;
+    busiest = std::max(busiest, ran);
+  });
+  if (slice.activity.gpus.any())
+    slice.balance += change * elapsed / static_cast<double>(slice.activity.gpus.count());
+
+  const double limit = slice.settings.limit;
+  slice.allowance =
+      limit < 1 ? std::min(slice.allowance + (limit - busiest) * elapsed, limit * kLimitWindow) : 0;
+  if (slice.activity.has_work && !slice.open && busiest == 0) slice.waited += elapsed;
+}
+
+}  // namespace
+
+void Account(std::span<Contender* const> slices, double elapsed) {
+  Totals totals;
+  for (const Contender* slice : slices) {
+    ForEachGpu(*slice, [&](size_t gpu) {
+      totals[gpu].running += slice->activity.running[gpu];
+      totals[gpu].holders += slice->has_turn ? 1 : 0;
+      totals[gpu].weight += IsEntitled(*slice) ? Weight(*slice) : 0;
+    });
+  }
+  for (Contender* slice : slices) {
+    Charge(*slice, totals, elapsed);
+    if (!Contends(*slice)) continue;
+    ForEachGpu(*slice, [&](size_t gpu) {
+      totals[gpu].best_balance = std::max(totals[gpu].best_balance, slice->balance);
+    });
+  }
+  for (Contender* slice : slices) {
+    // Those that compete come down together, so that no lead among them is lost.
+    double excess = 0;
+    if (Contends(*slice))
+      ForEachGpu(*slice, [&](size_t gpu) { excess = std::max(excess, totals[gpu].best_balance); });
+    slice->balance = std::clamp(slice->balance - excess, -kLargestDebt, 0.0);
+    slice->within_share = slice->balance > (slice->within_share ? -kBurst : -kBurst / 2);
+    const double limit = slice->settings.limit;
+    slice->at_limit = limit < 1 && slice->allowance < (slice->at_limit ? limit * kLimitRest : 0);
+    slice->idle_for = slice->activity.has_work ? 0 : slice->idle_for + elapsed;
+  }
+}
+
+void Decide(std::span<Contender* const> slices) {
+  std::vector<Contender*> order(slices.begin(), slices.end());
+  const auto rest =
+      std::ranges::stable_partition(order, [](auto* each) { return Contends(*each); });
+  std::ranges::stable_sort(order.begin(), rest.begin(), std::greater(), [](const Contender* each) {
+    return std::pair(GoesFirst(*each), Claim(*each));
+  });
+
+  std::array<const Contender*, wire::kMaxGpus> holders{};
+  for (Contender* slice : order) {
+    const Activity& activity = slice->activity;
+    bool free = true;
+    ForEachGpu(*slice, [&](size_t gpu) {
+      free &= holders[gpu] == nullptr || MayRunBeside(*slice, *holders[gpu]);
+    });
+    const bool contends = Contends(*slice);
+    const bool stalled = slice->open && activity.unchanged_for > kStall;
+    slice->has_turn = contends && free && !stalled;
+    if (slice->has_turn) {
+      ForEachGpu(*slice, [&](size_t gpu) {
+        if (holders[gpu] == nullptr) holders[gpu] = slice;
+      });
+    }
+    const bool waits_for_itself = activity.at_gate &&
+                                  activity.unchanged_for > kLongestWaitForItself &&
+                                  std::ranges::max(activity.running) > 0;
+    // An idle slice of high priority stays open, so that its next work doesn't wait for the agent.
+    slice->open =
+        waits_for_itself || (!slice->at_limit && (free || (!contends && GoesFirst(*slice))));
+  }
+}
+
+}  // namespace gpuslice::turns

@@ -1,0 +1,67 @@
+#pragma once
+
+// Decides which slices may run. It knows no clock, thread or GPU. Times are in seconds.
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <span>
+
+#include "protocol/wire.h"
+
+namespace gpuslice::turns {
+
+using Gpus = std::bitset<wire::kMaxGpus>;
+
+enum class Priority : uint8_t { kNormal, kHigh, kLow };
+
+// A waiting slice takes over once it is owed this much more time than the one that runs.
+inline constexpr double kQuantum = 0.008;
+// A slice keeps its turn through a pause of this length, as between two steps of a program.
+inline constexpr double kGrace = 0.0003;
+// How far a slice of high priority may get ahead of its share.
+inline constexpr double kBurst = 0.1;
+// The most that a slice can owe to others.
+inline constexpr double kLargestDebt = 0.5;
+// A slice that has made no progress for this long keeps nobody else out.
+inline constexpr double kStall = 0.1;
+
+struct Settings {
+  double weight = 1;  // Its memory on each GPU.
+  double limit = 1;   // The most of the time that it may have.
+  Priority priority = Priority::kNormal;
+  uint64_t team = 0;  // Slices of one team can run at once. 0 is none.
+};
+
+// What a slice's streams were last seen to do.
+struct Activity {
+  Gpus gpus;  // Where it has contexts.
+  bool has_work = false;
+  bool at_gate = false;
+  std::array<uint16_t, wire::kMaxGpus> running{};  // How many of its processes, on each GPU.
+  double unchanged_for = 0;
+};
+
+struct Contender {
+  Settings settings;
+  Activity activity;
+
+  bool open = true;
+  double used = 0;  // Summed over its GPUs.
+  double waited = 0;
+
+  double balance = 0;    // Its share of the time so far, less what it has had. Never above 0.
+  double allowance = 0;  // The same for its limit.
+  double idle_for = kGrace;
+  bool has_turn = false;
+  bool at_limit = false;
+  bool within_share = true;
+};
+
+// Books `elapsed`, during which each slice did what its `activity` says.
+void Account(std::span<Contender* const> slices, double elapsed);
+
+// Sets each slice's `open`. A slice is open or closed on all its GPUs together.
+void Decide(std::span<Contender* const> slices);
+
+}  // namespace gpuslice::turns

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <map>
+#include <optional>
+#include <thread>
+#include <tuple>
+
+#include "client/shim/agent/compute_link.h"
+#include "client/shim/memory/captures.h"
+#include "client/shim/support/brief_mutex.h"
+
+namespace gpuslice::shim {
+
+// Puts gates in the program's streams, and marks from which the agent sees how far they have come.
+//
+// A mark waits for all that is before it in its stream, and streams share the GPU's queues. So one
+// goes only where the stream has to wait anyway: before its next work, or where the program asks
+// about its progress. A stream is never null here. Thread-safe.
+class Gate {
+ public:
+  // Whether work must be announced. This is all that a slice pays while it has its GPUs to itself.
+  [[gnu::always_inline]] static bool IsOn() {
+    return stride_.load(std::memory_order_relaxed)->load(std::memory_order_relaxed) != 0;
+  }
+
+  // It must never be destroyed.
+  Gate(const Driver& driver, const ComputeLink& link, const Captures& captures);
+
+  // Work in any other context on `gpu`, such as a green one, is gated with the first of these.
+  void AddContext(CUcontext context, size_t gpu);
+  void RemoveContext(CUcontext context);
+
+  // Call it before work goes into `stream`. Some work, such as a graph, may be `long_running`.
+  void BeforeWork(CUstream stream, bool long_running = false);
+  // Call it before the program waits for `stream`, or has that wait for something.
+  void EndWork(CUstream stream);
+  // The same for this thread's whole context.
+  void EndAllWork();
+  void Forget(CUstream stream);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  // A default stream is also named by its context, and the per-thread one by its thread.
+  using Key = std::tuple<CUstream, CUcontext, std::thread::id>;
+
+  // The page as one context has registered it. That ends with the context.
+  struct View {
+    size_t gpu;
+    CUdevice device;
+    wire::ComputePage* mapping;
+    CUdeviceptr address;
+  };
+  struct Lane {
+    Mutex mutex;  // Keeps a stream's marks in order.
+    uint32_t operations GPUSLICE_GUARDED_BY(mutex) = 0;
+    uint32_t since_gate GPUSLICE_GUARDED_BY(mutex) = 0;  // 0 once a mark has ended its work.
+    Clock::time_point gated_at GPUSLICE_GUARDED_BY(mutex);
+  };
+  struct Known {
+    size_t lane;
+    CUcontext context;
+    CUcontext view;
+    CUdeviceptr page;
+  };
+
+  Key KeyOf(CUstream stream) const;
+  std::optional<Known> Find(const Key& key);
+  std::optional<Known> Add(const Key& key);
+  size_t FreeLane() GPUSLICE_REQUIRES(mutex_);
+  bool IsCapturing(CUstream stream) const;
+  void EndWork(CUstream stream, const Known& known);
+  bool Queue(CUstream stream, const Known& known, uint32_t operations, bool gate);
+  void PublishGpus() GPUSLICE_REQUIRES(mutex_);
+
+  static inline const wire::ComputePage::Word kOff = 0;
+  static inline std::atomic<const wire::ComputePage::Word*> stride_ = &kOff;
+
+  const Driver& driver_;
+  const ComputeLink& link_;
+  const Captures& captures_;
+  wire::ComputePage& page_;
+  std::array<Lane, wire::ComputePage::kStreams> lanes_;
+
+  std::atomic<bool> warned_ = false;
+
+  Mutex ending_mutex_;
+  BriefMutex mutex_;
+  std::map<CUcontext, View> views_ GPUSLICE_GUARDED_BY(mutex_);
+  std::map<Key, Known> streams_ GPUSLICE_GUARDED_BY(mutex_);
+  bool fails_open_ GPUSLICE_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace gpuslice::shim
