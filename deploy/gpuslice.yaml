@@ -307,6 +307,72 @@ spec:
         - name: state
           hostPath: {path: "/var/lib/gpuslice", type: DirectoryOrCreate}
 ---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuslice-mps
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/component: mps
+    app.kubernetes.io/instance: gpuslice
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "gpuslice"
+      app.kubernetes.io/instance: "gpuslice"
+      app.kubernetes.io/component: mps
+  # The end of an MPS server is the end of its clients' CUDA contexts.
+  updateStrategy: {type: OnDelete}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: mps
+        app.kubernetes.io/instance: gpuslice
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # An MPS server knows its clients by their ids on the host.
+      hostPID: true
+      nodeSelector:
+        gpuslice.io/enabled: "true"
+      priorityClassName: system-node-critical
+      tolerations:
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      - key: gpuslice.io/unavailable
+        operator: Exists
+      containers:
+        - name: mps
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [gpuslice-mps]
+          args:
+            - "--state-dir=/var/lib/gpuslice"
+            - "--driver-root=/host"
+          resources:
+            requests:
+              cpu: 10m
+              memory: 16Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          # As for the agent, to open the GPUs.
+          securityContext: {readOnlyRootFilesystem: true, privileged: true}
+          volumeMounts:
+            - {name: state, mountPath: "/var/lib/gpuslice"}
+            - {name: driver, mountPath: "/host", readOnly: true, mountPropagation: HostToContainer}
+            - {name: dev, mountPath: /dev}
+      volumes:
+        - name: state
+          hostPath: {path: "/var/lib/gpuslice", type: DirectoryOrCreate}
+        - name: driver
+          hostPath: {path: "/", type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -503,6 +569,27 @@ spec:
       messageExpression: >-
         'the annotation gpuslice.io/placement is malformed: write binpack or spread; or name containers, as in '
         + variables.names[0] + '=spread'
+    - expression: >-
+        variables.annotations.all(a, a[0] != 'gpuslice.io/compute-limit' || a[1].all(e,
+        e[size(e) - 1].matches(r'^(\+?0*([1-9][0-9]?|100)\s*%)$') && (size(e) == 1 || e[0] in variables.names)
+        && a[1].exists_one(other, size(other) == size(e) && (size(e) == 1 || other[0] == e[0]))))
+      messageExpression: >-
+        'the annotation gpuslice.io/compute-limit is malformed: write a whole percentage, such as 30%; or name containers, as in '
+        + variables.names[0] + '=30%'
+    - expression: >-
+        variables.annotations.all(a, a[0] != 'gpuslice.io/compute-priority' || a[1].all(e,
+        e[size(e) - 1].matches(r'^(high|normal|low)$') && (size(e) == 1 || e[0] in variables.names)
+        && a[1].exists_one(other, size(other) == size(e) && (size(e) == 1 || other[0] == e[0]))))
+      messageExpression: >-
+        'the annotation gpuslice.io/compute-priority is malformed: write high, normal or low; or name containers, as in '
+        + variables.names[0] + '=high'
+    - expression: >-
+        variables.annotations.all(a, a[0] != 'gpuslice.io/concurrent' || a[1].all(e,
+        e[size(e) - 1].matches(r'^(true|false)$') && (size(e) == 1 || e[0] in variables.names)
+        && a[1].exists_one(other, size(other) == size(e) && (size(e) == 1 || other[0] == e[0]))))
+      messageExpression: >-
+        'the annotation gpuslice.io/concurrent is malformed: write true or false; or name containers, as in '
+        + variables.names[0] + '=true'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -24,6 +24,17 @@ imagePullSecrets: []
 # A pod can choose for itself, with the annotation DOMAIN/placement.
 placement: binpack
 
+compute:
+  # Slices that want the same GPU get its time in proportion to their memory. With false the driver
+  # gives each process equal turns, unless a slice on that GPU has a limit or a priority.
+  fair: true
+  # Runs a DaemonSet for NVIDIA's MPS, which the annotation DOMAIN/concurrent needs. It idles until a
+  # pod asks. As with the keeper, an upgrade leaves its pods running.
+  mps:
+    enabled: true
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
+
 growth:
   # A slice may grow to this many times its request; 1 forbids growth.
   maxFactor: 2
@@ -121,7 +132,7 @@ metrics:
 nameOverride: ""
 fullnameOverride: ""
 
-# The rest is for the pods of both DaemonSets. They also tolerate gpuslice's own taints.
+# The rest is for the pods of all the DaemonSets. They also tolerate gpuslice's own taints.
 podLabels: {}
 podAnnotations: {}
 priorityClassName: system-node-critical

@@ -13,6 +13,7 @@
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "control/compute_settings.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -23,8 +24,12 @@ constexpr char kHandleType[] = "handle-type";
 constexpr char kPlacement[] = "placement";
 constexpr char kTargetMemory[] = "target-memory";
 constexpr char kMaxMemory[] = "max-memory";
-constexpr std::array<const char*, 6> kNames = {kGpus,      kAllocator,    kHandleType,
-                                               kPlacement, kTargetMemory, kMaxMemory};
+constexpr char kComputeLimit[] = "compute-limit";
+constexpr char kComputePriority[] = "compute-priority";
+constexpr char kConcurrent[] = "concurrent";
+constexpr std::array<const char*, 9> kNames = {kGpus,         kAllocator,       kHandleType,
+                                               kPlacement,    kTargetMemory,    kMaxMemory,
+                                               kComputeLimit, kComputePriority, kConcurrent};
 
 // Drops the quotes that a shell or a template can leave around a value.
 std::string Unwrap(const std::string& text) {
@@ -107,6 +112,12 @@ absl::StatusOr<v1::Placement> ParsePlacement(const std::string& text) {
   return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not binpack or spread"));
 }
 
+absl::StatusOr<bool> ParseBool(const std::string& text) {
+  if (absl::AsciiStrToLower(text) == "true") return true;
+  if (absl::AsciiStrToLower(text) == "false") return false;
+  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not true or false"));
+}
+
 size_t EditDistance(const std::string& a, const std::string& b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -132,7 +143,24 @@ absl::StatusOr<Shape> ReadShape(const Pod& pod, const std::string& container,
                    Read(pod, container, domain, kHandleType, shape.handle_type, ParseHandleType));
   ASSIGN_OR_RETURN(shape.placement,
                    Read(pod, container, domain, kPlacement, shape.placement, ParsePlacement));
+  ASSIGN_OR_RETURN(shape.concurrent,
+                   Read(pod, container, domain, kConcurrent, shape.concurrent, ParseBool));
   return shape;
+}
+
+bool ComputeSettings::ApplyTo(v1::Compute& compute) const {
+  const v1::Compute before = compute;
+  if (limit_percent.ok()) compute.set_limit_percent(*limit_percent);
+  if (priority.ok()) compute.set_priority(*priority);
+  return compute.limit_percent() != before.limit_percent() ||
+         compute.priority() != before.priority();
+}
+
+ComputeSettings ReadCompute(const Pod& pod, const std::string& container,
+                            const std::string& domain) {
+  return {Read(pod, container, domain, kComputeLimit, uint32_t{0}, ParseComputeLimit),
+          Read(pod, container, domain, kComputePriority, v1::COMPUTE_PRIORITY_NORMAL,
+               ParseComputePriority)};
 }
 
 Sizes ReadSizes(const Pod& pod, const std::string& container, const std::string& domain,

@@ -20,11 +20,13 @@ struct Shape {
   v1::Allocator allocator = v1::ALLOCATOR_AUTO;
   v1::HandleType handle_type = v1::HANDLE_TYPE_AUTO;
   v1::Placement placement = v1::PLACEMENT_DEFAULT;
+  bool concurrent = false;
 
   void ApplyTo(v1::SliceSpec& spec) const {
     spec.set_gpu_count(gpus);
     spec.set_allocator(allocator);
     spec.set_handle_type(handle_type);
+    spec.set_concurrent(concurrent);
     spec.mutable_preferences()->set_placement(placement);
   }
 
@@ -43,6 +45,18 @@ struct Sizes {
 // Neither size may be over `max_factor` times `request`.
 Sizes ReadSizes(const Pod& pod, const std::string& container, const std::string& domain,
                 Bytes request, double max_factor);
+
+// These may change too, and one can be wrong while the other holds.
+struct ComputeSettings {
+  absl::StatusOr<uint32_t> limit_percent;
+  absl::StatusOr<v1::ComputePriority> priority;
+
+  // Sets those that are right, and returns whether that changed anything.
+  bool ApplyTo(v1::Compute& compute) const;
+};
+
+ComputeSettings ReadCompute(const Pod& pod, const std::string& container,
+                            const std::string& domain);
 
 // Returns a line for each annotation that looks meant for us and has no effect.
 std::vector<std::string> FindMisspeltAnnotations(const Pod& pod, const std::string& domain);

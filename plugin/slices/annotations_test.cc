@@ -30,6 +30,24 @@ TEST(Annotations, NoneMeansTheRequestOnOneGpu) {
   EXPECT_EQ(Target(" ").value(), 10_GiB);
 }
 
+TEST(Annotations, ComputeSettingsAreReadAsPeopleTypeThem) {
+  auto read = [](const std::string& name, const std::string& value) {
+    return ReadCompute(With("gpuslice.io/" + name, value), "trainer", kDomain);
+  };
+  for (const char* value : {"30%", " 30 %\r\n", "'030%'", "eval=5%,trainer=30%"})
+    EXPECT_EQ(read("Compute-Limit", value).limit_percent.value_or(1), 30) << value;
+  EXPECT_EQ(read("compute-limit", "100%").limit_percent.value_or(1), 0);
+  for (const char* value : {"30", "0.3", "0%", "101%", "-5%", "12.5%", "%"}) {
+    EXPECT_THAT(std::string(read("compute-limit", value).limit_percent.status().message()),
+                HasSubstr("is not a whole percentage from 1% to 100%"))
+        << value;
+  }
+  EXPECT_EQ(read("compute-priority", " High").priority.value(), v1::COMPUTE_PRIORITY_HIGH);
+  EXPECT_FALSE(read("compute-priority", "1").priority.ok());
+  EXPECT_TRUE(ShapeOf("gpuslice.io/concurrent", "True ").value().concurrent);
+  EXPECT_FALSE(ShapeOf("gpuslice.io/concurrent", "2").ok());
+}
+
 TEST(Annotations, AreReadAsPeopleTypeThem) {
   for (const char* value : {"16Gi", " 16 gb\r\n", "\"16G\"", "trainer=16Gi", "eval=4Gi,16Gi",
                             " Trainer = '16gi' , eval=4Gi,", "eval=4Gi\r\ntrainer=16Gi\r\n"}) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 #include "plugin/slices/annotations.h"
 
 namespace gpuslice::plugin {
@@ -25,6 +26,7 @@ absl::Status FollowPod(const Context& context, const Pod& pod, v1::SliceSpec& sp
   const std::string& container = spec.tenant().container();
   ASSIGN_OR_RETURN(const Shape shape, ReadShape(pod, container, context.domain));
   shape.ApplyTo(spec);
+  ReadCompute(pod, container, context.domain).ApplyTo(*spec.mutable_compute());
   const Sizes sizes = ReadSizes(pod, container, context.domain, spec.bytes(), context.max_factor);
   v1::Preferences& preferences = *spec.mutable_preferences();
   preferences.set_family(pod.controller.uid);
@@ -33,6 +35,25 @@ absl::Status FollowPod(const Context& context, const Pod& pod, v1::SliceSpec& sp
   spec.mutable_standing()->set_priority(pod.priority);
   spec.mutable_standing()->set_created_unix_seconds(absl::ToUnixSeconds(pod.created));
   return absl::OkStatus();
+}
+
+void FollowCompute(const Context& context, const Pod& pod, v1::Slice& slice) {
+  const std::string container = slice.spec().tenant().container();
+  const ComputeSettings settings = ReadCompute(pod, container, context.domain);
+  for (const absl::Status& status : {settings.limit_percent.status(), settings.priority.status()}) {
+    if (!status.ok())
+      context.events.Record(Event::Warning(pod, container, "InvalidAnnotation", Message(status)));
+  }
+  v1::ResizeSliceRequest request;
+  request.set_slice(slice.spec().id());
+  *request.mutable_compute() = slice.spec().compute();
+  if (!settings.ApplyTo(*request.mutable_compute())) return;
+  if (absl::StatusOr<v1::Slice> changed = context.agent.ResizeSlice(request); changed.ok()) {
+    slice = *std::move(changed);
+  } else if (!absl::IsUnavailable(changed.status())) {
+    context.events.Record(
+        Event::Warning(pod, container, "ComputeRefused", Message(changed.status())));
+  }
 }
 
 }  // namespace gpuslice::plugin

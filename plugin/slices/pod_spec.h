@@ -14,4 +14,8 @@ std::string NameSlice(const v1::SliceSpec& spec, const v1::Status& status);
 // Sets what the pod's annotations and priority decide. After an error `spec` is as it was.
 absl::Status FollowPod(const Context& context, const Pod& pod, v1::SliceSpec& spec);
 
+// Brings a running slice's compute settings in line with its pod's annotations, and reports those
+// that can't be followed.
+void FollowCompute(const Context& context, const Pod& pod, v1::Slice& slice);
+
 }  // namespace gpuslice::plugin

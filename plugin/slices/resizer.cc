@@ -4,6 +4,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "plugin/slices/annotations.h"
+#include "plugin/slices/pod_spec.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -36,6 +37,7 @@ void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
     if (!IsPodSliceId(id) || slice.ending()) continue;
     const auto pod = pods->find(slice.spec().group());
     if (pod == pods->end()) continue;
+    FollowCompute(context_, pod->second, slice);
 
     AppliedSizes current{slice.spec().bytes(), 0};
     if (applied.contains(id) && !IsAsMade(slice)) current = applied[id];

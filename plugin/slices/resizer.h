@@ -20,7 +20,7 @@ struct AppliedSizes {
   bool operator==(const AppliedSizes&) const = default;
 };
 
-// Makes running slices follow their pods' size annotations, and reports the annotations that
+// Makes running slices follow their pods' annotations, and reports the annotations that
 // can't be followed. Not thread-safe.
 class Resizer {
  public:

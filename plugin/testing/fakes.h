@@ -125,6 +125,7 @@ class FakeAgent : public Agent {
       slice.set_resizes(slice.resizes() + 1);
     }
     if (request.has_max_bytes()) slice.mutable_spec()->set_max_bytes(request.max_bytes());
+    if (request.has_compute()) *slice.mutable_spec()->mutable_compute() = request.compute();
     return slice;
   }
 

@@ -145,7 +145,7 @@ def test_a_long_name_leaves_every_object_a_valid_name_of_its_own(render):
     ],
 )
 def test_every_container_has_the_image(helm, settings, image):
-    assert re.findall(r'image: "(.*)"', helm("template", settings).stdout) == [image] * 5
+    assert re.findall(r'image: "(.*)"', helm("template", settings).stdout) == [image] * 6
 
 
 def test_only_the_agent_is_privileged_and_only_the_plugin_has_a_token(pod):

@@ -32,6 +32,11 @@ void Fuzz(std::string_view input) {
       RequireOneLine(size.status());
     }
   }
+  const plugin::ComputeSettings compute = plugin::ReadCompute(pod, "trainer", kDomain);
+  Require(compute.limit_percent.value_or(0) < 100, "a limit is a percentage");
+  for (const absl::Status& status : {compute.limit_percent.status(), compute.priority.status()}) {
+    if (!status.ok()) RequireOneLine(status);
+  }
   for (const std::string& line : plugin::FindMisspeltAnnotations(pod, kDomain)) {
     RequireOneLine(absl::InvalidArgumentError(line));
   }

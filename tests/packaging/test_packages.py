@@ -130,7 +130,10 @@ def test_dpkg_installs_it_enables_nothing_and_removes_it(packages, tmp_path):
     [
         ("./postinst configure ''", []),
         ("./prerm upgrade 2; ./postrm upgrade 2; ./postinst configure 1", ["try-restart agent"]),
-        ("./prerm remove; ./postrm remove", ["stop agent keeper", "--quiet disable agent keeper"]),
+        (
+            "./prerm remove; ./postrm remove",
+            ["stop agent keeper mps", "--quiet disable agent keeper mps"],
+        ),
     ],
     ids=["install", "upgrade", "remove"],
 )
@@ -148,7 +151,7 @@ def test_what_the_deb_asks_of_systemd(packages, tmp_path, scripts, calls):
 
 def test_the_units_are_valid_and_start_programs_of_the_package(prefix, tmp_path):
     units = sorted((prefix / "lib/systemd/system").iterdir())
-    assert [unit.stem for unit in units] == ["gpuslice-agent", "gpuslice-keeper"]
+    assert [unit.stem for unit in units] == ["gpuslice-agent", "gpuslice-keeper", "gpuslice-mps"]
     for unit in units:
         settings = configparser.ConfigParser()
         settings.read(unit)
@@ -157,7 +160,7 @@ def test_the_units_are_valid_and_start_programs_of_the_package(prefix, tmp_path)
         pytest.skip("systemd-analyze is not installed")
     script = f"mount --bind {prefix}/bin /usr/local/bin; systemd-analyze verify --man=no"
     done = run_isolated(
-        f"{script} {units[0]} {units[1]}", tmp_path, {"SYSTEMD_LOG_TARGET": "console"}
+        f"{script} {' '.join(map(str, units))}", tmp_path, {"SYSTEMD_LOG_TARGET": "console"}
     )
     assert (done.returncode, done.stdout) == (0, "")
 

@@ -57,7 +57,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{ append (.tolerations | default list) (dict "key" (print .domain "/unavailable") "operator" "Exists") | toJson }}
 {{- end }}
 
-{{/* Takes the values. The part of a pod's spec that is the same for the agent and the keeper. */}}
+{{/* Takes the values. The part of a pod's spec that is the same in every DaemonSet. */}}
 {{- define "gpuslice.scheduling" -}}
 {{- $spec := pick . "priorityClassName" "affinity" "imagePullSecrets" }}
 {{- $_ := set $spec "tolerations" (include "gpuslice.tolerations" . | fromJsonArray) }}

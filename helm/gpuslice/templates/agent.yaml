@@ -48,6 +48,9 @@ spec:
             - --without-slice={{ $v.agent.withoutSlice }}
             - --placement={{ $v.placement }}
             - --recovery-seconds={{ $v.health.recoverySeconds }}
+            {{- if not (dig "compute" "fair" true $v) }}
+            - --no-fair-compute
+            {{- end }}
             {{- if $v.simulate }}
             - {{ printf "--simulate=%s" $v.simulate | quote }}
             {{- else }}

@@ -41,6 +41,9 @@ spec:
       (list "allocator" "auto|arena|driver" "auto, arena or driver" "driver")
       (list "handle-type" "auto|posix|fabric" "auto, posix or fabric" "posix")
       (list "placement" "binpack|spread" "binpack or spread" "spread")
+      (list "compute-limit" `\+?0*([1-9][0-9]?|100)\s*%` "a whole percentage, such as 30%" "30%")
+      (list "compute-priority" "high|normal|low" "high, normal or low" "high")
+      (list "concurrent" "true|false" "true or false" "true")
     }}
     - expression: >-
         variables.annotations.all(a, a[0] != '{{ $v.domain }}/{{ first . }}' || a[1].all(e,
