@@ -42,7 +42,7 @@ bench-control: build $(BUILD)/bench/protos.desc
 	@scripts/install-deps test
 	$(PYTHON) bench/control.py --build $(BUILD) $(BENCH_FLAGS)
 
-$(BUILD)/bench/worker: bench/worker.cu bench/calls.h bench/patterns.h
+$(BUILD)/bench/worker: bench/worker.cu bench/busy.h bench/calls.h bench/patterns.h
 	@mkdir -p $(@D)
 	nvcc $(NVCC_FLAGS) $< -lcuda -o $@
 

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
 
+import compute
 import patterns
 import recall
 import rpc
@@ -48,6 +49,7 @@ class Work:
     rounds: int  # In each set of processes.
     seconds: float  # Of each burst, which has at least one sample.
     rate: bool = False
+    gated: bool = False  # As beside an idle neighbour.
 
 
 class Card:
@@ -129,10 +131,18 @@ class Bench:
 
     @contextlib.contextmanager
     def everyone(
-        self, gib: int, control: bool = False, copies: int = 1, worker: Command = ()
+        self,
+        gib: int,
+        control: bool = False,
+        copies: int = 1,
+        worker: Command = (),
+        gated: bool = False,
     ) -> Iterator[Crews]:
-        """All variants side by side, which takes an agent that leaves unsold memory free."""
-        with self.agent("--on-demand"):
+        """All variants side by side, which takes an agent that leaves unsold memory free.
+
+        Unless they are `gated`, the slices queue their work as one that is alone does.
+        """
+        with self.agent("--on-demand", *([] if gated else ["--no-fair-compute"])):
             variants = self.unsliced(control) + self.sliced(gib)
             with hired(variants, worker or self.worker, copies, bool(worker)) as crews:
                 yield crews
@@ -217,7 +227,7 @@ class Bench:
         for life in range(self.rounds(lives)):
             if life > 0 and time.monotonic() > self.deadline:
                 break
-            with self.everyone(gib, control=True, worker=worker) as crews:
+            with self.everyone(gib, control=True, worker=worker, gated=rows[0].gated) as crews:
                 for work, cells in zip(rows, results):
                     self._work(crews, work, cells)
         for work, cells in zip(rows, results):
@@ -245,6 +255,8 @@ class Bench:
             Work("Random gather of 2²⁶ words in 4 GiB, ms", "gathers", 1, 0.015),
         ]
         self._as_fast(rows, gib=10, lives=12)
+        gated = Work("Kernel launch beside an idle slice, µs", "launches", 50, 0.002, gated=True)
+        self._as_fast([gated], gib=2, lives=4)
 
     def torch(self) -> None:
         if self.simulate:
@@ -335,6 +347,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "torch": Bench.torch,
     "torch-patterns": patterns.training_with_empty_cache,
     "slices": Bench.slices,
+    **compute.GROUPS,
 }
 
 

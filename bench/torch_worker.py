@@ -74,8 +74,16 @@ def decode(layers: int = 16, width: int = 2048, batch: int = 8, context: int = 1
     return step
 
 
-def decode_graph() -> Step:
-    step = decode()
+def small_decoder() -> Step:
+    """One step of a 12-layer model, whose kernels each use a small part of the GPU."""
+    layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 12, enable_nested_tensor=False).cuda().half().eval()
+    tokens = torch.randn(4, 1, 768, device="cuda", dtype=torch.half)
+    step: Step = torch.no_grad()(lambda: model(tokens))
+    return step
+
+
+def as_graph(step: Step) -> Step:
     step()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
@@ -113,7 +121,8 @@ MODELS: dict[str, Callable[[], Step]] = {
     "resnet": resnet,
     "decode": decode,
     "varying-lengths": varying_lengths,
-    "decode-graph": decode_graph,
+    "decode-graph": lambda: as_graph(decode()),
+    "small-decoder": lambda: as_graph(small_decoder()),
 }
 
 
@@ -127,7 +136,8 @@ def load(name: str) -> Step:
     return step
 
 
-def measure(name: str, seconds: float) -> list[float]:
+def measure(name: str, seconds: float, period: float = 0) -> list[float]:
+    """Begins a step every `period`, or as soon as the last has ended."""
     step = load(name)
     samples: list[float] = []
     end = time.perf_counter() + seconds
@@ -136,6 +146,8 @@ def measure(name: str, seconds: float) -> list[float]:
         result = step()
         torch.cuda.synchronize()
         samples.append((time.perf_counter() - start) * 1e3)
+        if period:
+            time.sleep(max(start + period - time.perf_counter(), 0))
     if not torch.isfinite(result).all():
         raise ArithmeticError("the result isn't finite")
     return samples
@@ -144,9 +156,9 @@ def measure(name: str, seconds: float) -> list[float]:
 def main() -> None:
     print(json.dumps({"pid": os.getpid()}), flush=True)
     for line in sys.stdin:
-        name, seconds = line.split()
+        name, *times = line.split()
         try:
-            print(json.dumps({"samples": measure(name, float(seconds))}), flush=True)
+            print(json.dumps({"samples": measure(name, *map(float, times))}), flush=True)
         except Exception as error:  # One row's failure must not end the others.
             print(json.dumps({"error": repr(error)}), flush=True)
     os._exit(0)  # Unloading PyTorch takes seconds.

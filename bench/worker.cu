@@ -3,7 +3,7 @@
 // It makes a context, prints {"pid": N}, and answers each line of standard input with a line of
 // JSON: {"samples": [...]} or {"error": "..."}. With --driver-api it leaves out the CUDA runtime,
 // which doesn't run on the simulator. With --once it times its own start and first allocation,
-// and with --take one allocation.
+// with --take one allocation, and with --hog it runs one Hog.
 
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -21,6 +21,7 @@
 #include <utility>
 #include <vector>
 
+#include "busy.h"
 #include "calls.h"
 #include "patterns.h"
 
@@ -229,7 +230,15 @@ Samples Run(const std::string& verb, const std::vector<double>& numbers, const c
   if (verb == "queued-copies") return TheBuffers().Copies(real(0), true);
   if (verb == "gathers") return TheBuffers().Gathers(real(0));
   if (verb == "take") return TakeAndFree(static_cast<Allocator>(whole(0)), whole(1), whole(2));
-  if (verb == "spawn") {
+  if (verb == "hog") return Hog(real(0), real(1), real(2), whole(3), whole(4) != 0);
+  if (verb == "serve") return Serve(real(0), real(1));
+  if (verb == "spawn-hogs") {
+    const std::vector<std::string> hog = {"--hog", std::to_string(real(0)), std::to_string(real(1)),
+                                          std::to_string(real(2))};
+    std::vector<std::future<void>> children(whole(3));
+    for (auto& child : children) child = std::async(std::launch::async, Spawn, self, hog);
+    for (auto& child : children) child.get();
+  } else if (verb == "spawn") {
     Spawn(self, {"--once", std::to_string(Now())});
   } else if (verb == "spawn-taker") {
     Spawn(self, {"--take", std::to_string(whole(0)), std::to_string(whole(1))});
@@ -267,6 +276,11 @@ int main(int argc, char** argv) {
   if (argc > 3 && std::string(argv[1]) == "--take") {
     const size_t size = std::stoul(argv[3]);
     Answer([&] { return TakeAndFree(static_cast<Allocator>(std::stoi(argv[2])), size, size); });
+    return 0;
+  }
+  if (argc > 4 && std::string(argv[1]) == "--hog") {
+    Answer(
+        [&] { return Hog(std::stod(argv[2]), std::stod(argv[3]), std::stod(argv[4]), 4, false); });
     return 0;
   }
   std::cout << "{\"pid\": " << getpid() << "}" << std::endl;

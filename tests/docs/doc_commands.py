@@ -11,7 +11,7 @@ import shlex
 SHELLS = ("sh", "bash", "shell")
 
 RUN = [
-    r"gpuslice(-agent|-keeper)?( |$)",
+    r"gpuslice(-agent|-keeper|-mps)?( |$)",
     r"gpuslice-plugin --(help|version)",
     r"sim-control ",
     r"helm (template|lint|package|show) ",

@@ -51,7 +51,7 @@ def script_for(to_run):
     for command in to_run:
         words = parts(command)[0] if parts(command) else [""]
         script += f"echo + {shlex.quote(command)}\n"
-        is_daemon = words[0] in ("gpuslice-agent", "gpuslice-keeper")
+        is_daemon = words[0] in ("gpuslice-agent", "gpuslice-keeper", "gpuslice-mps")
         endless = "--watch" in words or (
             is_daemon and not {"--check", "--help", "--version"} & {*words}
         )

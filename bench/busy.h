@@ -1,0 +1,96 @@
+#pragma once
+
+// Programs that compete for the GPU's time: a hog and a server.
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "calls.h"
+
+namespace bench {
+
+// A fixed amount of work, unlike a wait on the clock, which would also pass during another's turn.
+__global__ void Spin(int steps, float* never) {
+  float x = threadIdx.x;
+  for (int i = 0; i < steps; ++i) x = fmaf(x, 0.999F, 1.F);
+  if (x < 0) *never = x;
+}
+
+// Launches a kernel that takes about that long on an H100.
+inline void LaunchSpin(cudaStream_t stream, double microseconds) {
+  Spin<<<132, 128, 0, stream>>>(static_cast<int>(microseconds * 490), nullptr);
+  Check(cudaGetLastError());
+}
+
+inline cudaStream_t BusyStream() {
+  static const cudaStream_t stream = [] {
+    cudaStream_t made = nullptr;
+    Check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking));
+    LaunchSpin(made, 1);
+    Check(cudaStreamSynchronize(made));
+    return made;
+  }();
+  return stream;
+}
+
+inline void SleepUntil(double time) {
+  std::this_thread::sleep_for(std::chrono::duration<double>(time - Now()));
+}
+
+// Keeps 32 kernels queued, in batches between two events. Returns the kernels that ended in each
+// second from `start` on, and the seconds that all have run. Events also count a wait for a turn,
+// so that is the shortest time of a batch, times their number.
+inline Samples Hog(double start, double seconds, double microseconds, int batch, bool as_graph) {
+  const cudaStream_t stream = BusyStream();
+  auto launch = [&] {
+    for (int i = 0; i < batch; ++i) LaunchSpin(stream, microseconds);
+  };
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  if (as_graph) {
+    Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    launch();
+    Check(cudaStreamEndCapture(stream, &graph));
+    Check(cudaGraphInstantiate(&executable, graph));
+  }
+  std::vector<std::array<cudaEvent_t, 2>> pairs(32 / batch);
+  for (auto& pair : pairs) {
+    for (cudaEvent_t& event : pair) Check(cudaEventCreate(&event));
+  }
+  if (Now() > start) throw std::runtime_error("the hog was late");
+  SleepUntil(start - 0.1);
+  double done = 0;
+  double shortest = seconds;
+  size_t ended = 0;
+  for (size_t queued = 0; ended < queued || queued == 0;) {
+    for (; queued < ended + pairs.size() && Now() < start + seconds; ++queued) {
+      Check(cudaEventRecord(pairs[queued % pairs.size()][0], stream));
+      as_graph ? Check(cudaGraphLaunch(executable, stream)) : launch();
+      Check(cudaEventRecord(pairs[queued % pairs.size()][1], stream));
+    }
+    const auto [before, after] = pairs[ended++ % pairs.size()];
+    float milliseconds = 0;
+    Check(cudaEventSynchronize(after));
+    Check(cudaEventElapsedTime(&milliseconds, before, after));
+    shortest = std::min(shortest, milliseconds / 1e3);
+    if (const double now = Now(); now >= start && now < start + seconds) done += batch;
+  }
+  return {done / seconds, shortest * ended};
+}
+
+// Sends 100 small kernels every 10 ms, and returns the milliseconds of each request.
+inline Samples Serve(double start, double seconds) {
+  const cudaStream_t stream = BusyStream();
+  Samples samples;
+  for (double due = start; due < start + seconds && Now() < start + seconds; due += 0.01) {
+    SleepUntil(due);
+    const double begun = Now();
+    for (int i = 0; i < 100; ++i) LaunchSpin(stream, 29);
+    Check(cudaStreamSynchronize(stream));
+    samples.push_back((Now() - begun) * 1e3);
+  }
+  return samples;
+}
+
+}  // namespace bench
