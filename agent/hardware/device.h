@@ -31,6 +31,8 @@ class Device {
     unsigned minor = 0;
     Bytes total = 0;  // Less what the driver keeps for itself.
     int numa_node = -1;
+    int compute_major = 0;
+    int compute_minor = 0;
     bool rdma = false;
     bool fabric = false;
   };

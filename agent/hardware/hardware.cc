@@ -186,6 +186,10 @@ absl::StatusOr<Device> OpenDevice(Hardware& hardware, nvmlDevice_t handle, unsig
   RETURN_IF_ERROR(Answered(nvml, which, nvml.nvmlDeviceGetMemoryInfo_v2(handle, &memory)));
   RETURN_IF_ERROR(Answered(nvml, which, nvml.nvmlDeviceGetMinorNumber(handle, &info.minor)));
   info.total = static_cast<Bytes>(memory.total - memory.reserved);
+  driver.cuDeviceGetAttribute(&info.compute_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                              ordinal);
+  driver.cuDeviceGetAttribute(&info.compute_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                              ordinal);
 
   // Older drivers, and GPUs that are no NUMA node themselves, have only the CPUs' affinity.
   auto* affinity = reinterpret_cast<decltype(&nvmlDeviceGetMemoryAffinity)>(

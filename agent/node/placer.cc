@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/size.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 
 namespace gpuslice {
 namespace {
@@ -67,7 +68,7 @@ Demand Placer::DemandOf(const v1::SliceSpec& spec, ReplacedByCard replaced) cons
         {.free = card.ForSale(inherited.size, inherited.sold),
          .numa_node = card.device().info().numa_node,
          .has_sibling = with_siblings.contains(&card),
-         .required = inherited.leased > 0,
+         .required = inherited.leased > 0 || std::ranges::count(spec.gpu_uuids(), card.uuid()) > 0,
          .capacity = card.ForSaleIfEmpty(),
          .own = card.ForSale(inherited.size, inherited.sold) - card.ForSale(0, 0),
          .healthy = gpus_.HealthOf(i).fault.empty(),
@@ -130,6 +131,10 @@ void Placer::UpdateClaims() {
 absl::StatusOr<std::vector<Card*>> Placer::Place(const v1::SliceSpec& spec,
                                                  const ReplacedByCard& replaced) const {
   RETURN_IF_ERROR(CheckInheritance(spec, replaced));
+  for (const std::string& uuid : spec.gpu_uuids()) {
+    if (std::ranges::count(gpus_.cards(), uuid, &Card::uuid) == 0)
+      return absl::OutOfRangeError(absl::StrCat("the node has no GPU ", Quote(uuid)));
+  }
   Demand demand = DemandOf(spec, replaced);
   AddPreferences(spec, demand);
   ASSIGN_OR_RETURN(

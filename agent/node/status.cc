@@ -40,6 +40,9 @@ v1::Gpu DescribeGpu(const GpuSet& gpus, size_t index, const Watchdog& watchdog, 
   gpu.set_uuid(info.uuid);
   gpu.set_name(info.name);
   gpu.set_minor(info.minor);
+  if (info.numa_node >= 0) gpu.set_numa_node(info.numa_node);
+  gpu.set_compute_major(info.compute_major);
+  gpu.set_compute_minor(info.compute_minor);
   gpu.set_total_bytes(info.total);
   gpu.set_capacity_bytes(card.capacity());
   gpu.set_reserved_bytes(card.reserved());

@@ -17,7 +17,7 @@ struct GpuSpace {
   Bytes free = 0;
   int numa_node = -1;
   bool has_sibling = false;  // Another slice of the same group is here.
-  bool required = false;     // The slice inherits memory here.
+  bool required = false;     // The slice names this GPU, or inherits memory here.
   Bytes capacity = 0;        // What would be free if there were no other slice.
   Bytes own = 0;             // The part of `free` that it takes over, so that nobody can claim it.
   bool healthy = true;

@@ -19,7 +19,7 @@ class Plan {
   // inherits named buffers. That can't be known before it is made.
   Plan(const Promises& promises, const v1::Ledger& ledger, std::span<const GpuLimits> gpus,
        const Links& links, bool inherits)
-      : links_(links), inherits_(inherits), claims_(gpus.size()) {
+      : limits_(gpus), links_(links), inherits_(inherits), claims_(gpus.size()) {
     for (const GpuLimits& gpu : gpus) AddGpu(gpu, promises, ledger);
     for (const v1::SliceSpec& promise : promises) {
       if (!made_.contains(promise.id())) Place(promise);
@@ -66,6 +66,8 @@ class Plan {
 
   Demand DemandOf(const v1::SliceSpec& promise, int count) {
     Demand demand{count, PerGpu(promise.bytes(), count), gpus_};
+    for (size_t gpu = 0; gpu < limits_.size(); ++gpu)
+      demand.gpus[gpu].required = std::ranges::count(promise.gpu_uuids(), limits_[gpu].uuid) > 0;
     for (const std::string& id : promise.replaces()) {
       for (const auto& [gpu, left] : estates_[id]) {
         GpuSpace& space = demand.gpus[gpu];
@@ -107,6 +109,7 @@ class Plan {
     }
   }
 
+  const std::span<const GpuLimits> limits_;
   const Links& links_;
   const bool inherits_;
   std::vector<GpuSpace> gpus_;  // `free` is negative where promised memory has been taken.

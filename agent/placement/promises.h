@@ -16,8 +16,8 @@ struct GpuLimits {
 };
 
 // Refuses a change of the ledger that takes promised memory: what a promised slice needs to be
-// made, or to grow back to its request once it has shrunk. A promise is tied to no GPU, so memory
-// may be taken wherever every promised slice still finds room.
+// made, or to grow back to its request once it has shrunk. Unless a promise names its GPUs,
+// memory may be taken wherever every promised slice still finds room.
 absl::Status CheckPromises(Promises promises, const v1::Ledger& before, const v1::Ledger& after,
                            std::span<const GpuLimits> gpus, const Links& links);
 

@@ -71,6 +71,22 @@ TEST_F(PromisesTest, APromiseNeedsRoomOnOneGpuAndAnyWillDo) {
   EXPECT_THAT(node_->CreateSlice(Spec("admitted", 3_GiB)), IsOk());
 }
 
+TEST_F(PromisesTest, ASliceThatNamesItsGpuIsPromisedThatOneAndGoesThere) {
+  Boot("2x8Gi");
+  Create(Spec("on-0", 4_GiB));
+  Create(Spec("on-1", 4_GiB));
+  v1::SliceSpec claimed = Spec("claimed", 3_GiB);
+  claimed.add_gpu_uuids(Describe("on-1").shares(0).gpu_uuid());
+  Promise({claimed});
+  EXPECT_THAT(Resize("on-1", 5_GiB), IsPromised());
+  EXPECT_THAT(Resize("on-0", 4_GiB + 512_MiB), IsOk());
+  EXPECT_EQ(node_->CreateSlice(claimed).value().shares(0).gpu_uuid(), claimed.gpu_uuids(0));
+
+  v1::SliceSpec lost = Spec("lost", 1_GiB);
+  lost.add_gpu_uuids("GPU-gone");
+  EXPECT_THAT(node_->CreateSlice(lost), FailsWith(Code::kOutOfRange, "has no GPU"));
+}
+
 TEST_F(PromisesTest, OneThatDoesNotFitOneGpuKeepsItsMemoryWhateverItsShape) {
   Boot("2x8Gi");
   Create(Spec("on-0", 4_GiB));

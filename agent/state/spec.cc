@@ -45,8 +45,9 @@ absl::StatusOr<v1::SliceSpec> CompleteSpec(v1::SliceSpec spec) {
   }
   if (spec.name().empty()) spec.set_name(id);
   const v1::Tenant& tenant = spec.tenant();
-  for (const std::string* text : {&spec.name(), &spec.group(), &tenant.namespace_(), &tenant.pod(),
-                                  &tenant.container(), &spec.preferences().family()}) {
+  for (const std::string* text :
+       {&spec.name(), &spec.group(), &tenant.namespace_(), &tenant.pod(), &tenant.container(),
+        &tenant.claim(), &spec.preferences().family()}) {
     if (text->size() > 512 || std::ranges::any_of(*text, absl::ascii_iscntrl)) {
       return Invalid("the name ", Quote(*text),
                      " must have at most 512 bytes and no control characters");
