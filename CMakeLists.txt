@@ -29,7 +29,7 @@ if(NOT GPUSLICE_POD_ONLY)
     agent/hardware agent/limits agent/telemetry agent/memory agent/compute agent/slice
     agent/session agent/placement agent/state agent/api agent/node agent
     plugin/kube plugin/container plugin/ldcache plugin/slices plugin/scheduling plugin/deviceplugin
-    plugin
+    plugin/dra plugin
     cli/doctor cli)
   list(APPEND test_folders agent/testing tests/fuzz tests/simulation)
 endif()

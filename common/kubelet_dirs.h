@@ -7,6 +7,7 @@
 namespace gpuslice {
 
 inline constexpr char kDefaultKubeletDir[] = "/var/lib/kubelet";
+inline constexpr char kDraSocketPrefix[] = "gpuslice_";  // Of ours, in plugins_registry/.
 
 // Returns the directory with the kubelet's registration socket and the plugins' sockets. A stock
 // kubelet keeps it in the default place whatever its --root-dir. `locate` says where this process

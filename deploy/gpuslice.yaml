@@ -624,9 +624,11 @@ spec:
     - name: sidecars
       expression: >-
         object.spec.?initContainers.orValue([]).filter(c, c.?restartPolicy.orValue('') == 'Always')
+    - name: claimed
+      expression: "0"
     - name: asked
       expression: >-
-        ([(object.spec.containers + variables.sidecars).filter(c, c.?resources.?limits[?'gpuslice.io/memory-gib'].hasValue())
+        variables.claimed + ([(object.spec.containers + variables.sidecars).filter(c, c.?resources.?limits[?'gpuslice.io/memory-gib'].hasValue())
         .map(c, quantity(string(c.resources.limits['gpuslice.io/memory-gib'])).asInteger()).sum()]
         + object.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits[?'gpuslice.io/memory-gib'].hasValue())
         .map(c, quantity(string(c.resources.limits['gpuslice.io/memory-gib'])).asInteger())).max()
@@ -641,7 +643,7 @@ spec:
         s.scopeName != 'PriorityClass' ||
         (has(s.values) ? variables.class in s.values : variables.class != '') == (s.operator in ['In', 'Exists']))
   validations:
-    - expression: variables.grown == 0 || !variables.covered || variables.asked <= variables.left
+    - expression: variables.grown + variables.claimed == 0 || !variables.covered || variables.asked <= variables.left
       reason: Forbidden
       messageExpression: >-
         'exceeded quota: ' + params.metadata.name + ' has ' + string(variables.left < 0 ? 0 : variables.left)

@@ -42,6 +42,11 @@ void Describe(CLI::App& app, Options& options) {
       ->check(CheckDomain, "");
   app.add_option("--node-name", options.node_name,
                  "This node in the API server; leave it out for a standalone kubelet");
+  app.add_option("--mode", options.mode, "How the memory is offered to Kubernetes")
+      ->transform(CLI::IsMember({"deviceplugin", "dra"}, CLI::ignore_case));
+  app.add_option("--placement", options.placement,
+                 "With DRA: offer the fullest GPU first, or the emptiest")
+      ->transform(CLI::IsMember({"binpack", "spread"}, CLI::ignore_case));
   app.add_option("--max-factor", options.max_factor, "How many times its request a slice may be")
       ->check(CLI::Range(1.0, 1000.0));
   app.add_flag("--burst", options.burst, "Let growth take a namespace past its ResourceQuota");
@@ -59,6 +64,8 @@ void Describe(CLI::App& app, Options& options) {
       ->type_name("KEY=VALUE")
       ->delimiter(',')
       ->check(CheckLabel, "");
+  app.add_flag("--keep-templates", options.keep_templates,
+               "Serve no node, but keep the ResourceClaimTemplate in every namespace");
   app.add_flag("--unmark-nodes", options.unmark_nodes,
                "Only remove our labels and taints from every node, as after an uninstall");
   app.add_option("--health-address", options.health_address,

@@ -16,7 +16,10 @@ struct Options {
   std::string domain = "gpuslice.io";
   std::string node_name;
   std::map<std::string, std::string> node_selector;
+  std::string mode = "deviceplugin";
+  std::string placement = "binpack";
   bool unmark_nodes = false;
+  bool keep_templates = false;
   std::string health_address;
   double max_factor = 2;
   bool burst = false;

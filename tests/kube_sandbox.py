@@ -13,6 +13,10 @@ from pathlib import Path
 from harness import ROOT
 
 RESOURCE = "gpuslice.io/memory-gib"
+DRA_SETTINGS = (
+    "KUBE_SANDBOX_GATES=DRAConsumableCapacity=true,DRADeviceTaints=true,MutatingAdmissionPolicy=true",
+    "KUBE_SANDBOX_APIS=resource.k8s.io/v1alpha3,admissionregistration.k8s.io/v1beta1",
+)
 
 
 def run(*command, **options):
@@ -35,7 +39,8 @@ def tar_of(directory):
 class Sandbox:
     """One running cluster, or one kubelet with no control plane. Several can run at once."""
 
-    def __init__(self, standalone=False, kubelet_dir=""):
+    def __init__(self, standalone=False, kubelet_dir="", dra=False):
+        """`dra` turns on what Kubernetes 1.36 has by default."""
         self.programs = Path(os.environ.get("KUBE_SANDBOX_DIR", ROOT / ".deps/kube-sandbox"))
         if not (self.programs / "busybox.tar").exists():
             assert "KUBE_SANDBOX_DIR" not in os.environ, f"{self.programs} has no kube-sandbox"
@@ -49,6 +54,7 @@ class Sandbox:
             f"KUBE_SANDBOX_DIR={self.dir}",
             f"KUBE_SANDBOX_STANDALONE={'1' if standalone else ''}",
             f"KUBE_SANDBOX_ROOT={kubelet_dir}",
+            *(DRA_SETTINGS if dra else ()),
             str(ROOT / "tests/kube-sandbox"),
         ]
 

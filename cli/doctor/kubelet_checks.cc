@@ -166,6 +166,10 @@ KubeletFindings CheckKubelet(const Machine& machine, const fs::path& kubelet_dir
     findings.plugin = {Skip("it needs the kubelet's checkpoint")};
   }
   // A DRA driver registers in a directory of its own.
+  for (const std::string& socket :
+       LiveSockets(machine, machine.Mounted(kubelet_dir / "plugins_registry"))) {
+    if (socket.starts_with(kDraSocketPrefix)) findings.plugin = {Ok("it serves as a DRA driver")};
+  }
   for (std::string& socket : LiveSockets(machine, machine.File(kubelet_dir / "plugins_registry"))) {
     if (socket.starts_with("gpu.nvidia.com")) sockets.push_back(std::move(socket));
   }

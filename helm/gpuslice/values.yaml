@@ -1,6 +1,10 @@
 # Pods ask for DOMAIN/memory-gib, and their annotations start with DOMAIN/.
 domain: gpuslice.io
 
+# How the memory is offered to Kubernetes: deviceplugin, or dra for Dynamic Resource Allocation, with
+# which the scheduler sees each GPU. Read docs/dra.md before you choose or change it.
+mode: deviceplugin
+
 # Simulated GPUs to offer in place of real ones, such as 2x80Gi. They run no kernels.
 simulate: ""
 

@@ -22,7 +22,10 @@ Metrics::Metrics()
       prestart_(durations_.Add({{"operation", "prestart"}}, Buckets())) {}
 
 void Metrics::Observe(Operation operation, absl::Duration took) {
-  (operation == Operation::kAllocate ? allocate_ : prestart_).Observe(absl::ToDoubleSeconds(took));
+  prometheus::Histogram* histogram = operation == Operation::kAllocate ? &allocate_ : &prestart_;
+  if (operation == Operation::kPrepare)
+    histogram = &durations_.Add({{"operation", "prepare"}}, Buckets());
+  histogram->Observe(absl::ToDoubleSeconds(took));
 }
 
 std::string Metrics::Render(const State& state) const {

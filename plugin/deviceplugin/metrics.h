@@ -13,7 +13,7 @@ namespace gpuslice::plugin {
 // The plugin's Prometheus metrics. Thread-safe.
 class Metrics {
  public:
-  enum class Operation { kAllocate, kPreStart };
+  enum class Operation { kAllocate, kPreStart, kPrepare };
 
   // What is read at each scrape.
   struct State {

@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "common/container_runtime.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "plugin/deviceplugin/slice_spec.h"
+#include "plugin/slices/pod_spec.h"
 #include "plugin/slices/unstartable.h"
 
 namespace gpuslice::plugin {
@@ -132,12 +132,8 @@ absl::Status Preparer::PrepareSlice(const Pod& pod, const Start& start, const v1
   if (const absl::Status installed = shims_.Install(); !installed.ok()) {
     return warn("SliceFailed", installed);
   }
-  if (IsSandboxedRuntime(pod.runtime_class)) {
-    attempt.warnings.push_back(Event::Warning(
-        pod, start.owner.container, "SandboxedRuntime",
-        absl::StrCat("a slice doesn't work under gVisor or Kata; remove the runtimeClassName ",
-                     Quote(pod.runtime_class))));
-  }
+  if (std::optional<Event> warning = WarnOfSandbox(pod, start.owner.container))
+    attempt.warnings.push_back(*std::move(warning));
   const v1::Slice* live = FindLiveSlice(status, start.owner.id);
   if (live == nullptr && pod.ending) return absl::CancelledError("the pod is being deleted");
   const absl::StatusOr<v1::Slice> slice = live != nullptr ? *live : MakeSlice(pod, start, attempt);

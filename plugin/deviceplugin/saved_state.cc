@@ -4,12 +4,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "plugin/kube/json_text.h"
+#include "plugin/slices/saved_json.h"
 
 namespace gpuslice::plugin {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Supply, total, sellable)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AppliedSizes, target, ceiling)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventTotals, kills, faults)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedState, supply, applied)
 
 namespace {

@@ -29,7 +29,13 @@ std::string ErrorMessageOf(const std::string& body) {
   return Quote(is_status ? json.at("message").get<std::string>() : body);
 }
 
-enum class Method { kGet, kPost, kPatch };
+enum class Method { kGet, kPost, kPatch, kApply };
+
+const char* ContentTypeOf(Method method) {
+  if (method == Method::kPatch) return "Content-Type: application/merge-patch+json";
+  if (method == Method::kApply) return "Content-Type: application/apply-patch+yaml";
+  return "Content-Type: application/json";
+}
 
 // One request and its answer.
 class Transfer {
@@ -43,10 +49,7 @@ class Transfer {
     const std::string bearer = Trim(token);
     const std::string user_agent = absl::StrCat("gpuslice-plugin/", Version());
     const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-        curl_slist_append(nullptr, method_ == Method::kPatch
-                                       ? "Content-Type: application/merge-patch+json"
-                                       : "Content-Type: application/json"),
-        curl_slist_free_all);
+        curl_slist_append(nullptr, ContentTypeOf(method_)), curl_slist_free_all);
     CURL* curl = curl_.get();
     if (curl == nullptr) return absl::InternalError("cannot start libcurl");
     curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
@@ -73,7 +76,8 @@ class Transfer {
       curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
       curl_easy_setopt(curl, CURLOPT_TIMEOUT, kPostSeconds);
     }
-    if (method_ == Method::kPatch) curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "PATCH");
+    if (method_ == Method::kPatch || method_ == Method::kApply)
+      curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "PATCH");
     return Finish(curl_easy_perform(curl));
   }
 
@@ -150,6 +154,20 @@ class InCluster : public ApiServer {
   absl::Status Patch(const std::string& path, const std::string& json,
                      const std::stop_token& stop) override {
     return Send(Transfer(Method::kPatch, stop, ignore_), path, json);
+  }
+
+  absl::StatusOr<std::string> Apply(const std::string& path, const std::string& json, bool dry_run,
+                                    const std::stop_token& stop) override {
+    std::string answer;
+    const LineHandler keep = [&](std::string_view line) {
+      answer += line;
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(
+        Send(Transfer(Method::kApply, stop, keep),
+             absl::StrCat(path, "?fieldManager=gpuslice&force=true", dry_run ? "&dryRun=All" : ""),
+             json));
+    return answer;
   }
 
  private:

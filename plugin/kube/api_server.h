@@ -27,6 +27,9 @@ class ApiServer {
   // Applies a JSON merge patch. The error is ABORTED if it names a resourceVersion that has passed.
   virtual absl::Status Patch(const std::string& path, const std::string& json,
                              const std::stop_token& stop) = 0;
+  // Creates or updates an object by server-side apply, and returns it as it was stored.
+  virtual absl::StatusOr<std::string> Apply(const std::string& path, const std::string& json,
+                                            bool dry_run, const std::stop_token& stop) = 0;
 };
 
 // Returns `name` escaped, so that it is one part of a path or one value of a query.

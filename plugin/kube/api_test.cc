@@ -36,6 +36,11 @@ struct FakeApiServer : ApiServer {
     return post_error;
   }
 
+  absl::StatusOr<std::string> Apply(const std::string&, const std::string& json, bool,
+                                    const std::stop_token&) override {
+    return json;
+  }
+
   absl::Status Patch(const std::string&, const std::string&, const std::stop_token&) override {
     return absl::UnimplementedError("nothing here patches");
   }

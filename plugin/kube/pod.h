@@ -18,6 +18,14 @@ struct Controller {
   bool operator==(const Controller&) const = default;
 };
 
+// How a pod uses one ResourceClaim.
+struct ClaimUse {
+  std::string container;  // The first that has it; empty if none has.
+  bool in_parts = false;  // A container names one of its requests.
+
+  bool operator==(const ClaimUse&) const = default;
+};
+
 struct Pod {
   std::string uid;  // The API server's. For a static pod, the kubelet has another.
   std::string name_space;
@@ -44,6 +52,7 @@ struct Pod {
   std::set<std::string> started;  // The containers that run or have run.
   // By container: the kubelet's message, where it couldn't prepare one.
   std::map<std::string, std::string> start_errors;
+  std::map<std::string, ClaimUse> claims;  // By the ResourceClaim's name.
 
   bool operator==(const Pod&) const = default;
 };

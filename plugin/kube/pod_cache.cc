@@ -1,11 +1,5 @@
 #include "plugin/kube/pod_cache.h"
 
-#include <nlohmann/json.hpp>
-
-#include "absl/strings/str_cat.h"
-#include "common/status_macros.h"
-#include "common/text.h"
-#include "plugin/kube/json_text.h"
 #include "plugin/kube/pod_json.h"
 
 namespace gpuslice::plugin {
@@ -40,28 +34,17 @@ std::optional<Pods> PodCache::All() {
 }
 
 absl::Status PodCache::Follow(const std::stop_token& stop, const Listener& on_change) {
-  const std::string query = absl::StrCat("/api/v1/pods?fieldSelector=spec.nodeName%3D",
-                                         UrlPart(node_name_), "&resourceVersion=");
-  if (version_.empty()) {
-    // Version 0 is served from the API server's cache, which spares etcd a scan of every pod.
-    auto take = [&](std::string_view line) { return TakeList(line, on_change); };
-    RETURN_IF_ERROR(Annotate(api_.Get(query + "0", stop, take), "cannot list the node's pods"));
-  }
-  const absl::Status status =
-      api_.Get(absl::StrCat(query, UrlPart(version_), "&watch=1&allowWatchBookmarks=1"), stop,
-               [&](std::string_view line) { return TakeWatchEvent(line, on_change); });
-  if (!status.ok() && !absl::IsUnavailable(status)) version_.clear();
-  return Annotate(status, "cannot watch the node's pods");
+  return watch_.Follow(
+      stop, {[&](const Json& items) { TakeList(items, on_change); },
+             [&](const Json& pod, bool deleted) { TakeChange(pod, deleted, on_change); }});
 }
 
-absl::Status PodCache::TakeList(std::string_view line, const Listener& on_change) try {
-  const Json list = ParseJson(line);
+void PodCache::TakeList(const Json& items, const Listener& on_change) {
   std::map<std::string, Pod> pods;
-  for (const Json& item : list.at("items")) {
+  for (const Json& item : items) {
     const Pod pod = ToPod(item, resource_);
     pods[pod.uid] = pod;
   }
-  version_ = list.at("metadata").at("resourceVersion");
   std::map<std::string, Pod> before;
   {
     const Lock lock(mutex_);
@@ -72,33 +55,21 @@ absl::Status PodCache::TakeList(std::string_view line, const Listener& on_change
   for (const auto& [uid, pod] : pods) {
     if (before[uid] != pod) on_change(pod);
   }
-  return absl::OkStatus();
-} catch (const Json::exception& error) {
-  return Unreadable(error);
 }
 
-absl::Status PodCache::TakeWatchEvent(std::string_view line, const Listener& on_change) try {
-  const Json event = ParseJson(line);
-  const Json& type = event.at("type");
-  const Json& object = event.at("object");
-  if (type == "ERROR") return absl::AbortedError(object.value("message", "unknown error"));
-  version_ = object.at("metadata").at("resourceVersion");
-  if (type == "BOOKMARK") return absl::OkStatus();
+void PodCache::TakeChange(const Json& object, bool deleted, const Listener& on_change) {
   Pod pod = ToPod(object, resource_);
   {
     const Lock lock(mutex_);
-    if (type == "DELETED") {
+    if (deleted) {
       pod.ending = true;
       pods_.erase(pod.uid);
     } else if (std::exchange(pods_[pod.uid], pod) == pod) {
-      return absl::OkStatus();
+      return;
     }
   }
   changed_.notify_all();
   on_change(pod);
-  return absl::OkStatus();
-} catch (const Json::exception& error) {
-  return Unreadable(error);
 }
 
 }  // namespace gpuslice::plugin

@@ -6,16 +6,18 @@
 #include <string>
 
 #include "base/mutex.h"
-#include "plugin/kube/api_server.h"
 #include "plugin/kube/pod.h"
+#include "plugin/kube/watch.h"
 
 namespace gpuslice::plugin {
 
 // A copy of one node's pods. While the API server is away it keeps what it last knew.
 class PodCache : public PodSource {
  public:
-  PodCache(ApiServer& api, std::string node_name, std::string resource)
-      : api_(api), node_name_(std::move(node_name)), resource_(std::move(resource)) {}
+  PodCache(ApiServer& api, const std::string& node_name, std::string resource)
+      : watch_(api, "/api/v1/pods?fieldSelector=spec.nodeName%3D" + UrlPart(node_name) + "&",
+               "the node's pods"),
+        resource_(std::move(resource)) {}
 
   std::optional<Pod> Find(const std::string& uid, absl::Duration patience) override;
   std::optional<Pods> All() override;
@@ -26,13 +28,11 @@ class PodCache : public PodSource {
   absl::Status Follow(const std::stop_token& stop, const Listener& on_change);
 
  private:
-  absl::Status TakeList(std::string_view line, const Listener& on_change);
-  absl::Status TakeWatchEvent(std::string_view line, const Listener& on_change);
+  void TakeList(const Json& items, const Listener& on_change);
+  void TakeChange(const Json& object, bool deleted, const Listener& on_change);
 
-  ApiServer& api_;
-  const std::string node_name_;
+  Watch watch_;
   const std::string resource_;
-  std::string version_;  // Where the next watch starts; empty if a list is needed.
   Mutex mutex_;
   std::condition_variable_any changed_;
   bool listed_ GPUSLICE_GUARDED_BY(mutex_) = false;

@@ -61,6 +61,31 @@ void ReadStatus(const Json& status, Pod& pod) {
   }
 }
 
+void ReadClaims(const Json& spec, const Json& status, Pod& pod) {
+  std::map<std::string, std::string> objects;  // By their names within the pod.
+  for (const Json& list :
+       {spec.value("resourceClaims", Json()), status.value("resourceClaimStatuses", Json())}) {
+    for (const Json& claim : list) {
+      if (!claim.contains("resourceClaimName")) continue;
+      const std::string object = claim.at("resourceClaimName");
+      objects[claim.at("name")] = object;
+      pod.claims.try_emplace(object);
+    }
+  }
+  if (objects.empty()) return;
+  for (const char* kind : {"containers", "initContainers"}) {
+    for (const Json& container : spec.value(kind, Json())) {
+      for (const Json& claim : container.value(Json::json_pointer("/resources/claims"), Json())) {
+        const auto object = objects.find(claim.at("name"));
+        if (object == objects.end()) continue;
+        ClaimUse& use = pod.claims[object->second];
+        if (use.container.empty()) use.container = container.at("name");
+        use.in_parts |= claim.contains("request");
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Pod ToPod(const Json& json, const std::string& resource) {
@@ -77,7 +102,9 @@ Pod ToPod(const Json& json, const std::string& resource) {
     pod.created = created;
   }
   ReadSpec(json.at("spec"), resource, pod);
-  ReadStatus(json.value("status", Json::object()), pod);
+  const Json status = json.value("status", Json::object());
+  ReadStatus(status, pod);
+  ReadClaims(json.at("spec"), status, pod);
   return pod;
 }
 

@@ -96,7 +96,7 @@ absl::Status MetadataWriter::UpdatePods(const NodeSnapshot& snapshot) {
   absl::Status result;
   if (snapshot.now < next_pods_try_) return result;
   for (const auto& [uid, pod] : snapshot.pods) {
-    if (pod.ending || pod.requests.empty()) continue;
+    if (pod.ending || (pod.requests.empty() && pod.claims.empty())) continue;
     const Json changes = Changes(pod.annotations, PlanPodAnnotations(snapshot, uid));
     if (changes.empty()) continue;
     const absl::Status status =

@@ -1,6 +1,7 @@
 #include "plugin/slices/event_relay.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
 
@@ -76,6 +77,12 @@ void RelayEvent(const Context& context, const v1::Event& event, const FindOwner&
     return RecordWithoutAgent(context, event.slice_id(), find_owner(event.slice_id()), relayed);
   if (const v1::Slice* slice = FindSlice(*status, event.slice_id()))
     Record(context, slice, relayed);
+}
+
+bool ChangesFreeMemory(const v1::Event& event) {
+  constexpr std::array kReasons = {"Resized",  "SliceEnded", kUnhealthy,
+                                   kRecovered, "DrainBegun", "DrainEnded"};
+  return std::ranges::count(kReasons, event.reason()) > 0;
 }
 
 EventTotals ReadEventTotals(const v1::Status& status) {

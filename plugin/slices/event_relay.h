@@ -19,6 +19,9 @@ using FindOwner = std::function<std::optional<SliceOwner>(const std::string& sli
 // agent no longer answers.
 void RelayEvent(const Context& context, const v1::Event& event, const FindOwner& find_owner);
 
+// Whether the event may change what is free.
+bool ChangesFreeMemory(const v1::Event& event);
+
 // What the agent's status shows of its past events.
 struct EventTotals {
   std::map<std::string, int64_t> kills;       // By slice id or GPU UUID.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/container_runtime.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "plugin/slices/annotations.h"
@@ -35,6 +36,14 @@ absl::Status FollowPod(const Context& context, const Pod& pod, v1::SliceSpec& sp
   spec.mutable_standing()->set_priority(pod.priority);
   spec.mutable_standing()->set_created_unix_seconds(absl::ToUnixSeconds(pod.created));
   return absl::OkStatus();
+}
+
+std::optional<Event> WarnOfSandbox(const Pod& pod, const std::string& container) {
+  if (!IsSandboxedRuntime(pod.runtime_class)) return std::nullopt;
+  return Event::Warning(
+      pod, container, "SandboxedRuntime",
+      absl::StrCat("a slice doesn't work under gVisor or Kata; remove the runtimeClassName ",
+                   Quote(pod.runtime_class)));
 }
 
 void FollowCompute(const Context& context, const Pod& pod, v1::Slice& slice) {

@@ -14,6 +14,9 @@ std::string NameSlice(const v1::SliceSpec& spec, const v1::Status& status);
 // Sets what the pod's annotations and priority decide. After an error `spec` is as it was.
 absl::Status FollowPod(const Context& context, const Pod& pod, v1::SliceSpec& spec);
 
+// Returns a warning if the pod's runtime is one under which no slice works.
+std::optional<Event> WarnOfSandbox(const Pod& pod, const std::string& container);
+
 // Brings a running slice's compute settings in line with its pod's annotations, and reports those
 // that can't be followed.
 void FollowCompute(const Context& context, const Pod& pod, v1::Slice& slice);

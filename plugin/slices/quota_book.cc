@@ -31,10 +31,11 @@ Allowance Allow(const std::string& id, const Growth& growth, const std::vector<Q
     int64_t left = quota.hard - *quota.used;
     for (const auto& [other, charge] : quota.charges) left -= other == id ? 0 : charge.gib;
     if (allowance.gib <= left) continue;
-    allowance = {growth.target <= left ? std::min(growth.target, allowance.gib) : 0,
-                 absl::ResourceExhaustedError(absl::StrCat(
-                     "the ResourceQuota ", Quote(quota.name), " of ", quota.hard, " GiB has ",
-                     std::max<int64_t>(left, 0), " GiB left for this container's growth"))};
+    allowance = {
+        growth.target <= left ? std::min(growth.target, allowance.gib) : 0,
+        absl::ResourceExhaustedError(absl::StrCat(
+            "the ResourceQuota ", Quote(quota.name), " of ", quota.hard, " GiB has ",
+            std::max<int64_t>(left, 0), " GiB left for this container's ", growth.purpose))};
   }
   return allowance;
 }

@@ -19,6 +19,7 @@ struct Growth {
   int64_t held = 0;  // What it has, or may take on demand.
   int64_t target = 0;
   int64_t ceiling = 0;
+  const char* purpose = "growth";  // For messages.
 };
 using Growths = std::map<std::string, Growth>;  // By slice id.
 

@@ -24,7 +24,7 @@ int64_t GibPastRequest(const v1::Slice& slice, Bytes size) {
 }  // namespace
 
 void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
-                    std::map<std::string, AppliedSizes>& applied) {
+                    std::map<std::string, AppliedSizes>& applied, Growths others) {
   auto gone = [&](const auto& entry) { return FindSlice(status, entry.first) == nullptr; };
   std::erase_if(applied, gone);
   std::erase_if(refusals_, gone);
@@ -43,7 +43,7 @@ void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
     if (applied.contains(id) && !IsAsMade(slice)) current = applied[id];
     changes.push_back({&slice, &pod->second, current, ReadWanted(pod->second, slice, current)});
   }
-  AskQuotas(changes);
+  AskQuotas(changes, std::move(others));
 
   for (const Change& change : changes) {
     v1::Slice& slice = *change.slice;
@@ -67,9 +67,8 @@ void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
   }
 }
 
-void Resizer::AskQuotas(const std::vector<Change>& changes) const {
+void Resizer::AskQuotas(const std::vector<Change>& changes, Growths growths) const {
   if (quotas_ == nullptr) return;
-  Growths growths;
   for (const auto& [slice, pod, current, wanted] : changes) {
     const int64_t held =
         GibPastRequest(*slice, std::max(slice->bytes(), slice->spec().max_bytes()));

@@ -30,9 +30,10 @@ class Resizer {
   // Refuses to let a slice have that size, for a reason of the caller's.
   using SizeCheck = std::function<absl::Status(const v1::Slice&, Bytes)>;
 
-  // Keeps `status` and `applied` up to date with what it changes.
+  // Keeps `status` and `applied` up to date with what it changes. `others` are charged to the
+  // quotas along with the growth.
   void Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
-             std::map<std::string, AppliedSizes>& applied);
+             std::map<std::string, AppliedSizes>& applied, Growths others = {});
 
  private:
   // A resize that may succeed later, when memory is free.
@@ -48,7 +49,7 @@ class Resizer {
     AppliedSizes wanted;
   };
 
-  void AskQuotas(const std::vector<Change>& changes) const;
+  void AskQuotas(const std::vector<Change>& changes, Growths growths) const;
   // Returns as much of the change as the namespace's quotas allow.
   AppliedSizes WithinQuotas(const Change& change) const;
   // An annotation that is wrong leaves its size as it is in `applied`.

@@ -77,6 +77,15 @@ class FakeCluster : public ApiServer {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<std::string> Apply(const std::string& path, const std::string& json, bool dry_run,
+                                    const std::stop_token&) override {
+    if (!error.ok()) return error;
+    Json object = Json::parse(json);
+    on_apply(object);
+    patches += dry_run ? 0 : 1;
+    return (dry_run ? object : Put(path, object.dump())).dump();
+  }
+
   Json& node() { return objects["/api/v1/nodes/node"]; }
 
   // Each as kubectl shows it.
@@ -92,6 +101,7 @@ class FakeCluster : public ApiServer {
   std::map<std::string, Json> objects;           // By path.
   std::map<std::string, absl::Status> refusals;  // Of evictions, by UID.
   absl::Status error;
+  std::function<void(Json&)> on_apply = [](Json&) {};
   std::function<void()> on_evict = [] {};
   std::function<void()> before_next_patch = [] {};
   std::vector<std::string> evicted;

@@ -239,3 +239,14 @@ def test_settings_become_flags_and_probes_follow_the_ports(pod):
         assert port["containerPort"] == number
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             assert container[probe]["httpGet"]["port"] == port["name"]
+
+
+def test_dra_mode_has_the_one_line_request_only_where_the_cluster_can_mutate(render):
+    def kinds(version):
+        objects = render("mode= DRA", f"--kube-version={version}")
+        assert "--mode=dra" in str(objects) and "pods/eviction" not in str(objects)
+        return {item["kind"] for item in objects.values()}
+
+    assert "DeviceClass" in kinds("1.35.0")
+    only_newer = {"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "Deployment"}
+    assert kinds("1.36.0") - kinds("1.35.0") == only_newer

@@ -17,6 +17,7 @@ USUAL_VALUES = {
     "image.repository": "localhost/gpuslice",
     "image.tag": "test",
 }
+RESOURCE_API = "/apis/resource.k8s.io/v1"
 STATE = "/var/lib/gpuslice"
 DEBIAN = "localhost/debian:test"
 CROWDED = "gpuslice.io/crowded=true:PreferNoSchedule"
@@ -51,6 +52,7 @@ class Cluster:
     def __init__(self, sandbox, api):
         self.sandbox = sandbox
         self.api = api
+        self.mode = "deviceplugin"
         self.offered = 0  # What the node offers with no tenants.
         self.values = None  # How the release differs from USUAL_VALUES; None if there is none.
 
@@ -67,7 +69,8 @@ class Cluster:
 
         `values` are dotted names, as for --set. All others return to the usual ones.
         """
-        flags = [f"--set-json={k}={json.dumps(v)}" for k, v in (USUAL_VALUES | values).items()]
+        settings = USUAL_VALUES | {"mode": self.mode} | values
+        flags = [f"--set-json={k}={json.dumps(v)}" for k, v in settings.items()]
         flags += ["--install", "--create-namespace", "--reset-values", *options]
         self.values = None
         self.helm("upgrade", CHART, *flags)
@@ -78,16 +81,32 @@ class Cluster:
         self.kubectl("rollout", "status", "-n", "gpuslice", "daemonset/gpuslice", "--timeout=180s")
         eventually(lambda: self.status().get("keeper"), "the agent to reach the keeper")
 
-    def configure(self, values):
+    def configure(self, values, mode):
         """Upgrades a node with no tenants, if `values` are new, and waits for its whole offer."""
-        if values != self.values:
+        if (values, mode) != (self.values, self.mode):
+            self.mode = mode
             self.upgrade(values)
         self.offered = sum(
             (int(gpu["capacity_bytes"]) - int(gpu.get("growth_reserve_bytes", 0))) // GIB
             for gpu in self.status()["gpus"]
         )
-        eventually(lambda: self.allocatable() == self.offered, "the node to offer its GPU memory")
+        if mode == "dra":
+            eventually(self.devices, "the node's ResourceSlice")
+            eventually(self._makes_claims, "the one-line request to become a claim")
+        else:
+            eventually(lambda: self.allocatable() == self.offered, "the node to offer its memory")
+            eventually(lambda: not self._makes_claims(), "the one-line request to stay as it is")
         eventually(lambda: not self.taints(), "the node to have no taint")
+
+    def _makes_claims(self):
+        pod = {"metadata": {"name": "probe"}, "spec": {"containers": [container("main", 1)]}}
+        stored = self.api("/api/v1/namespaces/default/pods?dryRun=All", "POST", pod)
+        return "resourceClaims" in stored["spec"]
+
+    def devices(self):
+        """Returns the GPUs in the node's ResourceSlice."""
+        slices = self.api.items(f"{RESOURCE_API}/resourceslices")
+        return [d for each in slices for d in each["spec"]["devices"] if "attributes" in d]
 
     def uninstall(self):
         """Removes the release, and waits for its pods to end. The next test gets it back."""
@@ -261,6 +280,7 @@ class Cluster:
             *(("apis/apps/v1", "deployments"), ("apis/apps/v1", "replicasets")),
             *(("apis/batch/v1", "jobs"), ("api/v1", "pods"), ("api/v1", "resourcequotas")),
             ("apis/policy/v1", "poddisruptionbudgets"),
+            (RESOURCE_API[1:], "resourceclaims"),
         ]:
             for item in self.api.items(f"/{group}/{kind}", "test=tenant"):
                 path = "namespaces/{namespace}/{kind}/{name}".format(kind=kind, **item["metadata"])

@@ -28,7 +28,7 @@ def node(prerequisites, tmp_path_factory):
     archive = scratch / "gpuslice.tar"
     run(ROOT / "scripts/build-image", archive, BUILD)
     os.environ.setdefault("KUBE_SANDBOX_STATUS", "2s")  # Many tests wait for the node's status.
-    with Sandbox(kubelet_dir=KUBELET_DIR) as sandbox, api_server.connect(sandbox) as api:
+    with Sandbox(kubelet_dir=KUBELET_DIR, dra=True) as sandbox, api_server.connect(sandbox) as api:
         sandbox.script("load-image", archive)
         add_next_release(sandbox, archive, scratch)
         add_images(sandbox, archive, scratch)
@@ -38,8 +38,28 @@ def node(prerequisites, tmp_path_factory):
         yield cluster
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_modes"):
+        metafunc.parametrize("mode", ["deviceplugin", "dra"])
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the tests with DRA last, since each change of mode takes time."""
+
+    def has_dra(item):
+        asked = getattr(item, "callspec", None) and item.callspec.params.get("mode")
+        return "cluster" in item.fixturenames and "dra" in (asked, getattr(item.module, "MODE", ""))
+
+    items.sort(key=has_dra)
+
+
 @pytest.fixture
-def cluster(node, request):
+def mode(request):
+    return getattr(request.module, "MODE", "deviceplugin")
+
+
+@pytest.fixture
+def cluster(node, mode, request):
     """The cluster, with the chart installed and no tenants.
 
     The release has two simulated GPUs, unless the test's module says otherwise:
@@ -48,7 +68,7 @@ def cluster(node, request):
 
     It is upgraded only when it differs from what the test wants.
     """
-    node.configure(getattr(request.module, "HELM_VALUES", {}))
+    node.configure(getattr(request.module, "HELM_VALUES", {}), mode)
     yield node
     node.clear()
 

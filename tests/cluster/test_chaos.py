@@ -6,7 +6,8 @@ GPUSLICE_CHAOS_ROUNDS=20 gives the long run.
 import os
 import time
 
-from cluster import STATE, container
+import pytest
+from cluster import RESOURCE_API, STATE, container
 from harness import GIB, eventually
 
 ROUNDS = int(os.environ.get("GPUSLICE_CHAOS_ROUNDS", 1))
@@ -118,13 +119,16 @@ class Workloads:
         self.cluster.crash(lambda: self.cluster.daemon_container(name))
 
     def restart_kubelet(self):
-        def sockets():
+        def registrations():
+            if self.cluster.mode == "dra":  # The kubelet deletes the one that it finds.
+                slices = self.cluster.api.items(f"{RESOURCE_API}/resourceslices")
+                return {each["metadata"]["uid"] for each in slices}
             names = self.cluster.sandbox.run("ls", "/var/lib/kubelet/device-plugins").split()
             return {name for name in names if name.startswith("gpuslice.io_")}
 
-        earlier = sockets()
+        earlier = registrations()
         self.cluster.sandbox.script("restart-kubelet")
-        eventually(lambda: sockets() - earlier, "the plugin to register again")
+        eventually(lambda: registrations() - earlier, "the plugin to register again")
         eventually(self.kubelet_knows_its_pods, "the kubelet to serve logs again")
 
     def kubelet_knows_its_pods(self):
@@ -148,6 +152,7 @@ class Workloads:
         assert (self.shim_of(self.whole) == self.shim) == (self.tag == "test")
 
 
+@pytest.mark.both_modes
 def test_nothing_is_lost_or_leaked_and_an_uninstall_leaves_nothing(cluster):
     def empty():
         unaccounted = [gpu.get("unaccounted_bytes") for gpu in cluster.status()["gpus"]]
@@ -175,6 +180,8 @@ def test_nothing_is_lost_or_leaked_and_an_uninstall_leaves_nothing(cluster):
 
     cluster.clear()
     eventually(lambda: empty() == at_first, "the GPUs' memory to be as it was")
+    if cluster.mode == "dra":
+        return  # The kubelet deletes no pod with a claim once its driver has gone.
 
     last = cluster.tenant("last", 8, "alloc kept 64", "fill kept 7").running()
     assert last.ask("check kept 7") == "ok"

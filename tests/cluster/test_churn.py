@@ -16,6 +16,7 @@ import subprocess
 import threading
 import time
 
+import pytest
 from cluster import DEBIAN
 from fair_line import passed_over
 from harness import GIB, eventually
@@ -40,7 +41,7 @@ def job(name, gib, gpus, seconds, priority, grows):
     """Describes a Job that fails unless it can allocate its slice, less 1 GiB for each context."""
     takes = " ".join(f"'device {i}' 'alloc a{i} {(gib // gpus - 1) * 1024}'" for i in range(gpus))
     count = f"sleep {seconds} | tenant {takes} - | tee /dev/stderr | grep -c '^alloc.*: ok$'"
-    labels = {"test": "tenant"}
+    labels = {"test": "tenant", "gib": str(gib)}
     annotations = {"gpuslice.io/gpus": str(gpus)}
     if grows:
         annotations["gpuslice.io/target-memory"] = f"{gib * 3 // 2}Gi"
@@ -110,7 +111,7 @@ class Watch:
             "running": status["phase"] == "Running",
             "booked": "nodeName" in pod["spec"],
             "unschedulable": "Unschedulable" in reasons,
-            "gib": int(pod["spec"]["containers"][0]["resources"]["limits"][RESOURCE]),
+            "gib": int(pod["metadata"]["labels"]["gib"]),
         }
         self.priorities[name] = pod["spec"]["priority"]
         self.seen.add(pod["metadata"]["uid"])
@@ -182,6 +183,7 @@ def preemptions(cluster, watch, reason):
     return found
 
 
+@pytest.mark.both_modes
 def test_a_queue_runs_by_priority_and_no_pod_is_harmed(cluster):
     chance = random.Random(1)
     shapes = chance.choices(list(MIX), list(MIX.values()), k=PODS)
@@ -257,6 +259,9 @@ memory while there was a queue: {reserved / healthy:.1%} in slices, \
     assert not watch.failed
     assert not in_vain
     assert not overtaken
+    if cluster.mode == "dra":
+        assert not by_scheduler and not by_node
     if LONG:
-        assert "Resized" in log and by_scheduler and by_node
+        assert "Resized" in log
+        assert cluster.mode == "dra" or (by_scheduler and by_node)
         assert reserved / healthy >= 0.9

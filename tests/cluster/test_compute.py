@@ -2,11 +2,13 @@
 
 import json
 
+import pytest
 from harness import eventually
 
 LIMIT, PRIORITY = "gpuslice.io/compute-limit", "gpuslice.io/compute-priority"
 
 
+@pytest.mark.both_modes
 def test_compute_annotations_hold_from_the_start_and_are_read_live(cluster):
     def shown():
         status = cluster.kubectl(

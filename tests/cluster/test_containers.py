@@ -35,6 +35,7 @@ def test_the_limit_needs_no_environment_and_survives_ldconfig(cluster):
     assert refused.endswith("CUDA_ERROR_OUT_OF_MEMORY")
 
 
+@pytest.mark.both_modes
 def test_restricted_pod_security_with_a_random_uid_and_a_read_only_root(cluster):
     cluster.kubectl("create", "namespace", "strict")
     cluster.kubectl("label", "namespace/strict", "pod-security.kubernetes.io/enforce=restricted")
@@ -88,6 +89,7 @@ def test_an_entrypoint_that_puts_compat_first_and_runs_ldconfig(cluster, image, 
     assert version == "999.1.2" if newer else version != "570.1.2"
 
 
+@pytest.mark.both_modes
 def test_a_privileged_pod_has_its_slice_as_device_0(cluster):
     cluster.tenant("ballast", cluster.offered // 2).running()
     # The simulator's device nodes are files, so the pod makes what the runtime would have given it.
@@ -99,6 +101,7 @@ def test_a_privileged_pod_has_its_slice_as_device_0(cluster):
     assert total(info) == total(nvml) == 2 * GIB
 
 
+@pytest.mark.both_modes
 def test_a_pod_under_gvisor_or_kata_is_told_why_it_will_not_work(cluster):
     # The handler is the ordinary one, since the test node has no other.
     runtime = {"metadata": {"name": "kata-qemu"}, "handler": "runc"}
@@ -170,6 +173,7 @@ def test_an_init_container_of_the_same_size_shares_the_slice(cluster):
     assert cluster.sizes() == {"default/same/main": 70 * GIB}
 
 
+@pytest.mark.both_modes
 def test_identical_pods_have_separate_slices_and_see_only_their_own_socket(cluster):
     pods = [cluster.tenant(name, 4) for name in ("twin-a", "twin-b")]
     for pod in pods:
@@ -191,6 +195,7 @@ def test_a_pod_with_no_request_gets_nothing(cluster):
     assert not cluster.slices()
 
 
+@pytest.mark.both_modes
 def test_a_process_that_bypasses_the_shim_is_killed_with_an_event(cluster):
     neighbour = cluster.tenant("neighbour", 2, "alloc kept 64", "fill kept 7").running()
     # One budget for the container: what the shim granted leaves no room for what bypasses it.

@@ -1,10 +1,13 @@
 """Where pods go while a GPU is unhealthy, and during a drain."""
 
+import pytest
 from cluster import CROWDED
 from harness import eventually
 
 
 def unusable(cluster):
+    if cluster.mode == "dra":
+        return sum("taints" in each for each in cluster.devices()) * cluster.offered // 2
     """Returns how many GiB the plugin offers that no pod could have."""
     counts = {labels["state"]: n for labels, n in cluster.metric("gpuslice_plugin_tokens")}
     assert counts["offered"] == cluster.allocatable() == cluster.offered
@@ -52,6 +55,7 @@ def test_a_failed_gpu_gets_no_pod_and_one_that_needs_it_waits_for_its_return(clu
     eventually(lambda: not cluster.taints(), "the taint to go")
 
 
+@pytest.mark.both_modes
 def test_a_fatal_xid_is_told_to_the_gpus_pods_until_it_has_recovered(cluster):
     hit, spared = (cluster.tenant(name, 50) for name in ("hit", "spared"))
     hit.running(), spared.running()

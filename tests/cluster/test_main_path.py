@@ -1,5 +1,6 @@
 """From `helm install` to pods with slices, and back."""
 
+import pytest
 from cluster import container, total
 from harness import GIB, eventually
 
@@ -11,6 +12,7 @@ def test_the_node_offers_each_whole_gib(cluster):
     assert 150 < cluster.allocatable() <= 160
 
 
+@pytest.mark.both_modes
 def test_kubectl_shows_the_nodes_gpus_and_a_pods_slice(cluster):
     status = cluster.status()
     selector = {
@@ -32,6 +34,7 @@ def test_kubectl_shows_the_nodes_gpus_and_a_pods_slice(cluster):
     eventually(lambda: set(free().split(",")) == expected, "the node to show what is free")
 
 
+@pytest.mark.both_modes
 def test_two_pods_have_their_own_sizes_and_limits(cluster):
     small = cluster.tenant("small", 4)
     large = cluster.tenant("large", 10, "alloc kept 64", "fill kept 7")
@@ -60,6 +63,7 @@ def test_two_pods_have_their_own_sizes_and_limits(cluster):
     )
 
 
+@pytest.mark.both_modes
 def test_the_longest_names_reach_the_status_the_metrics_and_the_events(cluster):
     # The kubelet can't make the log directory of a pod with a name much longer.
     name, inner = ".".join(["p" * 50] * 4), "c" * 63
@@ -76,6 +80,7 @@ def test_a_pod_too_big_for_the_node_stays_pending(cluster):
     assert pod.status()["phase"] == "Pending"
 
 
+@pytest.mark.both_modes
 def test_a_deleted_pods_memory_returns(cluster):
     whole_gpu = cluster.offered // 2
     first, second = (cluster.tenant(name, whole_gpu, "alloc a 65536") for name in ("one", "two"))

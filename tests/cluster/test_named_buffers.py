@@ -1,5 +1,6 @@
 """A named buffer belongs to its pod: not to a process, a container or a slice."""
 
+import pytest
 from cluster import container, total
 from harness import GIB, eventually
 
@@ -18,6 +19,7 @@ def loader(gib):
     return container("loader", gib, command=["tenant", *LOAD, "publish big 1536", "commit big"])
 
 
+@pytest.mark.both_modes
 def test_it_survives_a_crash_of_its_container_if_committed(cluster):
     pod = cluster.tenant("phoenix", 2, restartPolicy="Always").running()
     load(pod)
@@ -27,6 +29,7 @@ def test_it_survives_a_crash_of_its_container_if_committed(cluster):
     assert pod.ask("open half") == "NOT_FOUND"
 
 
+@pytest.mark.both_modes
 def test_it_is_shared_within_the_pod_and_ends_with_it(cluster):
     pod = cluster.create("pair", container("main", 2), container("reader", 1))
     other = cluster.tenant("other", 2)

@@ -27,7 +27,7 @@ def objects(node):
 def watched(node, objects, tmp_path_factory):
     """A Prometheus that has scraped two pods. The tests share them, since that takes a while."""
     try:
-        node.configure({})
+        node.configure({}, "deviceplugin")
         with running_prometheus(node, objects, tmp_path_factory.mktemp("prometheus")) as prometheus:
             pods = {"small": node.tenant("small", 4), "large": node.tenant("large", 10)}
             assert pods["small"].running().ask("alloc a 1024") == "ok"

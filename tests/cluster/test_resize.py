@@ -1,5 +1,6 @@
 """Resizing running pods by annotation."""
 
+import pytest
 from cluster import DEBIAN, container, total
 from harness import GIB, eventually
 
@@ -7,6 +8,7 @@ TARGET = "gpuslice.io/target-memory"
 INIT_STATUSES = "initContainerStatuses"
 
 
+@pytest.mark.both_modes
 def test_an_annotation_resizes_a_running_pod(cluster):
     pod = cluster.tenant("elastic", 4, "alloc kept 64", "fill kept 7").running()
     assert pod.ask("alloc a 6144") == "CUDA_ERROR_OUT_OF_MEMORY"
@@ -27,6 +29,7 @@ def test_an_annotation_resizes_a_running_pod(cluster):
     assert pod.ask("check kept 7") == "ok"
 
 
+@pytest.mark.both_modes
 def test_a_bad_annotation_gets_an_event_and_changes_nothing(cluster):
     pod = cluster.tenant("typo", 4).running()
     for annotation, message in [
@@ -42,6 +45,7 @@ def test_a_bad_annotation_gets_an_event_and_changes_nothing(cluster):
     assert "forged" in log and "\nforged" not in log
 
 
+@pytest.mark.both_modes
 def test_annotations_address_containers_and_hold_from_the_start(cluster):
     annotations = {TARGET: "Sized = 6 gb\r\n", "gpuslice.io/max-memory": "grows=8Gi"}
     pod = cluster.create(

@@ -1,5 +1,6 @@
 """What is caught up with after a restart or an outage. test_chaos.py has what survives one."""
 
+import pytest
 from cluster import container, total
 from harness import GIB, eventually
 
@@ -29,6 +30,7 @@ def test_a_killed_plugin_catches_up(cluster):
     assert stays.ask("check kept 7") == "ok"
 
 
+@pytest.mark.both_modes
 def test_a_restarted_container_has_the_same_slice(cluster):
     pod = cluster.create("phoenix", container("main", 4), restartPolicy="Always").running()
     assert pod.ask("alloc a 3072") == "ok"

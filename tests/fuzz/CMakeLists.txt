@@ -12,7 +12,7 @@ function(gpuslice_fuzzer name)
 endfunction()
 
 gpuslice_fuzzer(annotations plugin_slices)
-gpuslice_fuzzer(api_server plugin_kube)
+gpuslice_fuzzer(api_server plugin_dra)
 gpuslice_fuzzer(checkpoint plugin_deviceplugin)
 gpuslice_fuzzer(compat cuda_compat)
 gpuslice_fuzzer(doctor cli_doctor)

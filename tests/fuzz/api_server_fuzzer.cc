@@ -1,8 +1,9 @@
 // The input is what the API server answers: a list of pods, a watch, a Job, or a list of disruption
-// budgets or of ResourceQuotas. Or it is just one of its quantities.
+// budgets, ResourceQuotas or ResourceClaims. Or it is just one of its quantities.
 
 #include <algorithm>
 
+#include "plugin/dra/claim.h"
 #include "plugin/kube/eviction.h"
 #include "plugin/kube/pod_cache.h"
 #include "plugin/kube/quantity.h"
@@ -30,6 +31,11 @@ class Replay final : public plugin::ApiServer {
     Require(std::ranges::count(path, '/') == 7 && path.find_first_of("?# ") == std::string::npos,
             "a pod's name is one part of a path");
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> Apply(const std::string&, const std::string& json, bool,
+                                    const std::stop_token&) override {
+    return json;
   }
 
   absl::Status Patch(const std::string& path, const std::string&, const std::stop_token&) override {
@@ -70,6 +76,11 @@ void Fuzz(std::string_view input) {
       Require(charge.gib >= 0, "no charge adds to a quota");
     if (quota.Covers(pod)) plugin::WriteCharges(quotas, quota, {}, kDomain, {}).IgnoreError();
   }
+
+  Replay claims(input);
+  for (const auto& [device, size] :
+       plugin::ReadClaim(claims, {"team", "gpu"}, kDomain, {}).value_or(plugin::Claim()).memory)
+    Require(size >= 0, "a claim's memory isn't negative");
 
   const absl::StatusOr<int64_t> count = plugin::ParseQuantity(std::string(input));
   if (!count.ok()) return RequireOneLine(count.status());

@@ -65,9 +65,23 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{- include "gpuslice.unlessEmpty" (set $spec "nodeSelector" (include "gpuslice.nodeSelector" . | fromJson)) }}
 {{- end }}
 
-{{/* Takes the values. Not empty if growth is charged to ResourceQuotas. */}}
+{{/* Takes the values. Not empty if growth or claims are charged to ResourceQuotas. */}}
 {{- define "gpuslice.chargesGrowth" -}}
-{{ if and (not .growth.burst) (gt (float64 .growth.maxFactor) 1.0) }}true{{ end }}
+{{ if or (eq .mode "dra") (and (not .growth.burst) (gt (float64 .growth.maxFactor) 1.0)) }}true{{ end }}
+{{- end }}
+
+{{/* Takes the values. Not empty if the plugin may evict pods. */}}
+{{- define "gpuslice.evicts" -}}
+{{ if and (ne .mode "dra") (ne .eviction.afterSeconds "0") }}true{{ end }}
+{{- end }}
+
+{{/* The version in which the cluster serves MutatingAdmissionPolicies; empty if it has none. */}}
+{{- define "gpuslice.mutationVersion" -}}
+{{- $apis := .Capabilities.APIVersions }}
+{{- $offline := and (not ($apis.Has "v1/Pod")) (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
+{{- if or $offline ($apis.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") }}v1
+{{- else if $apis.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" }}v1beta1
+{{- end }}
 {{- end }}
 
 {{/* Not empty if the policies are installed. With no cluster to ask, Helm knows of no kind at all. */}}

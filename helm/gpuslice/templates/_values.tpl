@@ -5,6 +5,7 @@ be read stops the rendering, with its name. Templates take the values from here.
 {{- define "gpuslice.values" -}}
 {{- $v := deepCopy .Values }}
 {{- $_ := set $v "selinux" ($v.selinux | default dict) }}
+{{- $_ := set $v "mode" ($v.mode | default "deviceplugin") }}
 {{- $size := `(0|[0-9]+(\.[0-9]+)?\s*[kmgt]i?b?)` }}
 {{- $name := `[a-z0-9]([a-z0-9-]*[a-z0-9])?` }}
 {{- $count := `(0|[1-9][0-9]{0,5})` }}
@@ -27,6 +28,7 @@ be read stops the rendering, with its name. Templates take the values from here.
   (list "image.tag" false `(\w[\w.-]*)?` "a tag such as 0.1.0")
   (list "image.digest" true `(sha256:[0-9a-f]{64})?` "sha256: and 64 hexadecimal digits")
   (list "image.pullPolicy" true `always|ifnotpresent|never` "Always, IfNotPresent or Never")
+  (list "mode" true `deviceplugin|dra` "deviceplugin or dra")
   (list "placement" true `binpack|spread` "binpack or spread")
   (list "growth.maxFactor" true `[1-9][0-9]{0,2}(\.[0-9]+)?|1000` "a number from 1 to 1000, such as 1.5")
   (list "growth.reserve" true (printf "%s?" $size) "a size with a unit, such as 4Gi")

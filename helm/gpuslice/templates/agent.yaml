@@ -94,6 +94,10 @@ spec:
             - --health-address=:{{ $v.plugin.port }}
             - --domain={{ $v.domain }}
             - --node-name=$(NODE_NAME)
+            {{- if eq $v.mode "dra" }}
+            - --mode=dra
+            - --placement={{ $v.placement }}
+            {{- end }}
             - --max-factor={{ $v.growth.maxFactor }}
             - --evict-after-seconds={{ $v.eviction.afterSeconds }}
             {{- if $v.growth.burst }}
@@ -123,6 +127,10 @@ spec:
           volumeMounts:
             # The agent's socket, and the shim that it installs for pods.
             {{- include "gpuslice.stateMounts" $host.stateDir | nindent 12 }}
+            {{- if eq $v.mode "dra" }}
+            # Where the kubelet finds DRA drivers.
+            - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
+            {{- end }}
             # To register, and to read which container holds which memory.
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
@@ -137,6 +145,10 @@ spec:
       volumes:
         - name: state
           hostPath: {path: {{ quote $host.stateDir }}, type: DirectoryOrCreate}
+        {{- if eq $v.mode "dra" }}
+        - name: registry
+          hostPath: {path: {{ clean (printf "%s/plugins_registry" $host.kubeletDir) | quote }}, type: Directory}
+        {{- end }}
         # The kubelet's --root-dir doesn't move this one.
         - name: device-plugins
           hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}

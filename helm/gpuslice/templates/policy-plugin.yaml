@@ -44,7 +44,7 @@ spec:
       reason: Forbidden
       message: the gpuslice plugin may change only its own keys
     - expression: >-
-        variables.kind != 'Pod' || (variables.was.spec.containers + variables.was.spec.?initContainers.orValue([]))
+        variables.kind != 'Pod' || {{ if eq $v.mode "dra" }}has(variables.was.spec.resourceClaims) || {{ end }}(variables.was.spec.containers + variables.was.spec.?initContainers.orValue([]))
         .exists(c, c.?resources.?limits[?'{{ $v.domain }}/memory-gib'].hasValue())
       reason: Forbidden
       message: the gpuslice plugin may change only pods that ask for GPU memory
@@ -53,7 +53,23 @@ spec:
         variables.now.metadata.?annotations[?k].orValue(' on ' + variables.node).endsWith(' on ' + variables.node))
       reason: Forbidden
       message: the gpuslice plugin may charge only its own node's growth
-{{- if ne $v.eviction.afterSeconds "0" }}
+{{- if eq $v.mode "dra" }}
+---
+{{ include "gpuslice.policy" (list . "devices" dict) }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourceslices]}
+  matchConditions:
+    - {name: plugin, expression: {{ quote $isPlugin }}}
+  validations:
+    - expression: >-
+        object.spec.driver == '{{ $v.domain }}' && has(object.spec.nodeName) && object.spec.nodeName == {{ $node }}
+      reason: Forbidden
+      message: the gpuslice plugin may publish only its own node's GPUs
+{{- end }}
+{{- if include "gpuslice.evicts" $v }}
 ---
 # An Eviction doesn't name a node, so the next policy looks at every pod of the namespace. This one
 # has the plugin label its Evictions, so that nobody else's pay for that.

@@ -4,6 +4,14 @@
 {{- $resource := print $v.domain "/memory-gib" }}
 {{- $containers := "(object.spec.containers + object.spec.?initContainers.orValue([]))" }}
 {{- $asks := printf "c.?resources.?limits[?'%s'].hasValue()" $resource }}
+{{- $wants := printf "%s.exists(c, %s)" $containers $asks }}
+{{- /* With DRA, a one-line request has become a claim by now. Its name has its size. */}}
+{{- $claimed := "0" }}
+{{- if eq $v.mode "dra" }}
+{{- $claims := printf "object.spec.?resourceClaims.orValue([]).filter(c, c.?resourceClaimTemplateName.orValue('') == '%s' && c.name.matches('^gpuslice-[0-9]{1,4}x'))" $v.domain }}
+{{- $wants = printf "%s || size(%s) > 0" $wants $claims }}
+{{- $claimed = printf "%s.map(c, int(c.name.substring(9).split('x')[0])).sum()" $claims }}
+{{- end }}
 {{- $size := `(0*[1-9][0-9]*(\.[0-9]*)?|0*\.0*[1-9][0-9]*)\s*[kmgt]i?b?` }}
 {{- include "gpuslice.policy" (list . "mistakes" dict) }}
 spec:
@@ -13,7 +21,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   matchConditions:
     - name: asks
-      expression: {{ printf "%s.exists(c, %s)" $containers $asks | quote }}
+      expression: {{ quote $wants }}
   variables:
     - name: names
       expression: {{ printf "%s.map(c, c.name)" $containers | quote }}
@@ -65,7 +73,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   matchConditions:
     - name: asks
-      expression: {{ printf "%s.exists(c, %s)" $containers $asks | quote }}
+      expression: {{ quote $wants }}
     - name: counts
       expression: params.?spec.?hard[?'{{ $hard }}'].hasValue()
   variables:
@@ -81,9 +89,11 @@ spec:
     - name: sidecars
       expression: >-
         object.spec.?initContainers.orValue([]).filter(c, c.?restartPolicy.orValue('') == 'Always')
+    - name: claimed
+      expression: {{ quote $claimed }}
     - name: asked
       expression: >-
-        ([(object.spec.containers + variables.sidecars).filter(c, {{ $asks }})
+        variables.claimed + ([(object.spec.containers + variables.sidecars).filter(c, {{ $asks }})
         .map(c, quantity(string(c.resources.limits['{{ $resource }}'])).asInteger()).sum()]
         + object.spec.?initContainers.orValue([]).filter(c, {{ $asks }})
         .map(c, quantity(string(c.resources.limits['{{ $resource }}'])).asInteger())).max()
@@ -98,11 +108,12 @@ spec:
         s.scopeName != 'PriorityClass' ||
         (has(s.values) ? variables.class in s.values : variables.class != '') == (s.operator in ['In', 'Exists']))
   validations:
-    - expression: variables.grown == 0 || !variables.covered || variables.asked <= variables.left
+    - expression: variables.grown + variables.claimed == 0 || !variables.covered || variables.asked <= variables.left
       reason: Forbidden
       messageExpression: >-
         'exceeded quota: ' + params.metadata.name + ' has ' + string(variables.left < 0 ? 0 : variables.left)
-        + ' GiB left, and the pod asks for ' + string(variables.asked) + '. Growth takes '
-        + string(variables.grown) + ': lower the target-memory or max-memory of other pods'
+        + ' GiB left, and the pod asks for ' + string(variables.asked) + {{ if eq $v.mode "dra" }}'. Claims and their growth take '
+        + string(variables.grown){{ else }}'. Growth takes '
+        + string(variables.grown) + ': lower the target-memory or max-memory of other pods'{{ end }}
 {{- end }}
 {{- end }}

@@ -25,11 +25,16 @@ rules:
   # OpenShift lets only such accounts have privileged pods and host paths.
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}
+  {{- if eq $v.mode "dra" }}
+  # It publishes its node's GPUs, and reads what the scheduler has allocated.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list]}
+  {{- end }}
   {{- if include "gpuslice.chargesGrowth" $v }}
   # It records growth on the namespace's quotas.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, patch]}
   {{- end }}
-  {{- if ne $v.eviction.afterSeconds "0" }}
+  {{- if include "gpuslice.evicts" $v }}
   # It evicts a pod that has waited too long, or that a more important one needs the room of,
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # once it knows that no Job will fail for it, and that the budgets allow all that it takes.

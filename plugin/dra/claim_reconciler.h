@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "plugin/dra/claim_preparer.h"
+#include "plugin/dra/claim_promises.h"
+#include "plugin/slices/event_relay.h"
+#include "plugin/slices/resizer.h"
+
+namespace gpuslice::plugin {
+
+// Makes the claims' slices follow their pods, and ends those for which Unprepare never came.
+//
+// A slice is released only once the API server says that its claim is no longer in use. Not
+// thread-safe.
+class ClaimReconciler {
+ public:
+  // Shows the scheduler less capacity, as if the slice had that size already, and returns once the
+  // pods that it had chosen before can be seen. With no id, it shows the truth again.
+  using AnnounceGrowth = std::function<void(const std::string& slice_id, Bytes size)>;
+
+  // With `burst`, growth isn't charged to the quotas.
+  ClaimReconciler(DraNode node, fs::path state_file, PromiseFile promises, bool burst,
+                  AnnounceGrowth announce)
+      : node_(std::move(node)),
+        state_file_(std::move(state_file)),
+        burst_(burst),
+        announce_(std::move(announce)),
+        promises_(node_, std::move(promises)),
+        resizer_(node_, burst ? nullptr : &node_.quotas) {}
+
+  // `pending` is from the ClaimPreparer. Does as much as it can, and returns the first error.
+  absl::Status Sync(absl::Time now, Growths pending, const std::stop_token& stop);
+
+ private:
+  absl::Status LoadOnce();
+  absl::Status Save();
+  absl::Status ReleaseIfUnused(const v1::SliceSpec& spec, const Pods& pods,
+                               const std::stop_token& stop) const;
+
+  const DraNode node_;
+  const fs::path state_file_;
+  const bool burst_;
+  const AnnounceGrowth announce_;
+  ClaimPromises promises_;
+  Resizer resizer_;
+  bool out_of_touch_ = true;  // With the agent, whose events may have gone unheard.
+  std::map<std::string, AppliedSizes> applied_;
+  EventTotals relayed_;
+  std::optional<std::string> on_disk_;  // Unset until the file has been read.
+};
+
+}  // namespace gpuslice::plugin

@@ -1,0 +1,185 @@
+#include "plugin/dra/claim_reconciler.h"
+#include "plugin/dra/publisher.h"
+#include "plugin/testing/fake_cluster.h"
+#include "tests/temp_dir.h"
+
+namespace gpuslice::plugin {
+namespace {
+
+constexpr char kClaimUid[] = "01234567-89ab-4def-8123-456789abcdef";
+constexpr char kClaimPath[] = "/apis/resource.k8s.io/v1/namespaces/team/resourceclaims/gpu";
+constexpr char kSlicePath[] = "/apis/resource.k8s.io/v1/resourceslices/node-gpuslice.io";
+
+class DraTest : public testing::Test {
+ protected:
+  DraTest() {
+    MakeInstallation(dir_.path() / "lib");
+    fs::create_directories(dir_.path() / "cdi");
+    shims_ = ShimStore::Create(dir_.path() / "lib", dir_.path() / "shims").value();
+    preparer_.emplace(node_, HostPaths{dir_.path()}, *shims_, [this] {
+      EXPECT_TRUE(Sync().ok());
+      EXPECT_TRUE(quotas_.Sync(absl::Now(), {}).ok());
+    });
+    cluster_.node()["metadata"]["uid"] = "node-uid";
+    cluster_.Put("/version", R"({"gitVersion": "v1.36.1"})");
+    pods_.pods["pod"] = {.uid = "pod",
+                         .name_space = "team",
+                         .name = "pod",
+                         .containers = {"main"},
+                         .claims = {{"gpu", {"main"}}}};
+  }
+
+  void Allocate(const std::vector<std::pair<std::string, std::string>>& devices) {
+    Json& claim = cluster_.Put(kClaimPath, R"({"status": {"reservedFor": [{"uid": "pod"}]}})");
+    claim["metadata"]["uid"] = kClaimUid;
+    Json& results = claim["status"]["allocation"]["devices"]["results"];
+    for (const auto& [device, size] : devices) {
+      Json result = {{"driver", kDomain}, {"device", device}, {"request", "for-" + device}};
+      if (!size.empty()) result["consumedCapacity"]["memory"] = size;
+      results.push_back(result);
+    }
+  }
+
+  absl::Status Prepare() {
+    return preparer_->Prepare({"team", "gpu"}, kClaimUid, [] { return false; }).status();
+  }
+  absl::Status Sync() { return reconciler_.Sync(absl::Now(), preparer_->Pending(), {}); }
+  Json Devices(bool spread = false) { return PlanDevices(agent_.status, {kDomain, spread}); }
+
+  const TempDir dir_;
+  FakeAgent agent_{dir_.path(), 80_GiB};
+  FakePods pods_;
+  FakeEvents events_;
+  FakeCluster cluster_{pods_};
+  WaitingLine line_{absl::Now};
+  const CdiSpecs specs_{dir_.path() / "cdi", kDomain};
+  QuotaBook quotas_{cluster_, kDomain, "node"};
+  const DraNode node_{{kDomain, agent_, &pods_, events_, line_}, cluster_, specs_, quotas_};
+  const PromiseFile promises_{dir_.path(), "boot"};
+  std::vector<Bytes> announced_;
+  ClaimReconciler reconciler_{
+      node_, dir_.path() / "dra.json", promises_, /*burst=*/true,
+      [this](const std::string&, Bytes size) { announced_.push_back(size); }};
+  std::optional<ShimStore> shims_;
+  std::optional<ClaimPreparer> preparer_;
+};
+
+TEST_F(DraTest, PrepareAndUnprepareCanBeRepeated) {
+  Allocate({{"gpu-0", "10Gi"}});
+  const std::string id = SliceIdOfClaim(kClaimUid);
+  for (int round = 0; round < 2; ++round) {
+    ASSERT_EQ(Prepare(), absl::OkStatus());
+    EXPECT_THAT(specs_.List().value(), testing::ElementsAre(id));
+    specs_.Remove(id);  // As a reboot does.
+  }
+  EXPECT_EQ(agent_.create_calls, 1);
+  EXPECT_EQ(agent_.At(id).bytes(), 10_GiB);
+  EXPECT_THAT(agent_.At(id).spec().gpu_uuids(), testing::ElementsAre("GPU-0"));
+  for (int round = 0; round < 2; ++round) EXPECT_TRUE(preparer_->Unprepare(kClaimUid).ok());
+  EXPECT_TRUE(agent_.status.slices().empty());
+}
+
+TEST_F(DraTest, AnAllocationThatIsNoSliceIsRefusedWithItsCause) {
+  EXPECT_THAT(Prepare(), FailsWith("has been deleted"));
+  Allocate({{"gpu-0", ""}});
+  EXPECT_THAT(Prepare(), FailsWith("DRAConsumableCapacity"));
+  Allocate({{"gpu-0", "2Gi"}, {"gpu-1", "4Gi"}});
+  EXPECT_THAT(Prepare(), FailsWith("different amounts"));
+  Allocate({{"gpu-0", "2Gi"}, {"gpu-1", "2Gi"}});
+  pods_.pods["pod"].claims["gpu"].in_parts = true;
+  EXPECT_THAT(Prepare(), FailsWith("a claim of its own"));
+  Allocate({{"gpu-0", "81Gi"}});
+  EXPECT_THAT(Prepare(), FailsWith("no room"));
+  EXPECT_TRUE(agent_.status.slices().empty());
+}
+
+TEST_F(DraTest, AClaimIsChargedToTheQuota) {
+  const std::string path = "/api/v1/namespaces/team/resourcequotas/gpu";
+  cluster_.Put(path, R"({"metadata": {"namespace": "team", "name": "gpu"},
+      "spec": {"hard": {"requests.gpuslice.io/memory-gib": "8"}},
+      "status": {"used": {"requests.gpuslice.io/memory-gib": "0"}}})");
+  Allocate({{"gpu-0", "9Gi"}});
+  EXPECT_THAT(Prepare(), FailsWith("has 8 GiB left for this container's claim"));
+  ASSERT_TRUE(Sync().ok());
+  Allocate({{"gpu-0", "8Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  EXPECT_THAT(cluster_.objects[path].dump(), testing::HasSubstr("8 GiB for pod on node"));
+}
+
+TEST_F(DraTest, ASliceEndsOnlyOnceItsClaimIsKnownToHaveGone) {
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  pods_.pods.clear();
+  EXPECT_TRUE(Sync().ok());
+  cluster_.objects.erase(kClaimPath);
+  cluster_.error = absl::UnavailableError("away");
+  EXPECT_FALSE(Sync().ok());
+  EXPECT_EQ(agent_.status.slices_size(), 1);
+  cluster_.error = absl::OkStatus();
+  EXPECT_TRUE(Sync().ok());
+  EXPECT_TRUE(agent_.status.slices().empty());
+  EXPECT_TRUE(specs_.List().value().empty());
+}
+
+TEST_F(DraTest, AClaimIsPromisedItsMemoryOnceItsPodIsOnTheNode) {
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_TRUE(Sync().ok());
+  const Promises promises = promises_.Read().value();
+  ASSERT_EQ(promises.size(), 1);
+  EXPECT_EQ(promises[0].bytes(), 10_GiB);
+  EXPECT_THAT(promises[0].gpu_uuids(), testing::ElementsAre("GPU-0"));
+  pods_.pods.clear();
+  ASSERT_TRUE(Sync().ok());
+  EXPECT_TRUE(promises_.Read().value().empty());
+}
+
+TEST_F(DraTest, GrowthIsAnnouncedOnce) {
+  Allocate({{"gpu-0", "10Gi"}});
+  pods_.pods["pod"].annotations[kTarget] = "16Gi";
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  ASSERT_TRUE(Sync().ok());
+  EXPECT_EQ(agent_.status.slices(0).bytes(), 16_GiB);
+  EXPECT_THAT(announced_, testing::ElementsAre(16_GiB, 0));
+}
+
+TEST_F(DraTest, GrowthAndEndingSlicesLowerTheCapacity) {
+  auto capacity = [&] { return Devices()[0]["capacity"]["memory"]["value"]; };
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  EXPECT_EQ(capacity(), "81920Mi");
+  v1::Slice& slice = agent_.At(SliceIdOfClaim(kClaimUid));
+  slice.set_bytes(16_GiB);
+  EXPECT_EQ(capacity(), "75776Mi");
+  slice.set_ending(true);
+  EXPECT_EQ(capacity(), "65536Mi");
+  agent_.status.mutable_gpus(0)->set_fault("XID 79");
+  EXPECT_EQ(capacity(), "0");
+  EXPECT_EQ(Devices()[0]["taints"][0]["effect"], "NoSchedule");
+}
+
+TEST_F(DraTest, TheFullestGpuComesFirstUnlessSlicesAreSpread) {
+  agent_.AddGpu(80_GiB);
+  agent_.status.mutable_gpus(1)->set_reserved_bytes(10_GiB);
+  EXPECT_EQ(Devices()[0]["name"], "gpu-1");
+  EXPECT_EQ(Devices(/*spread=*/true)[0]["name"], "gpu-0");
+}
+
+TEST_F(DraTest, TheResourceSliceIsWrittenOnlyWhenItChanges) {
+  Publisher publisher(cluster_, "node", {kDomain});
+  for (int round = 0; round < 3; ++round) ASSERT_TRUE(publisher.Publish(agent_.status, {}).ok());
+  EXPECT_EQ(cluster_.patches, 1);
+  EXPECT_EQ(cluster_.objects[kSlicePath]["spec"]["devices"].size(), 1);
+}
+
+TEST_F(DraTest, NothingIsPublishedIfTheClusterDropsTheCapacity) {
+  cluster_.on_apply = [](Json& slice) {
+    slice["spec"]["devices"][0].erase("allowMultipleAllocations");
+  };
+  Publisher publisher(cluster_, "node", {kDomain});
+  for (int round = 0; round < 2; ++round)
+    EXPECT_THAT(publisher.Publish(agent_.status, {}), FailsWith("DRAConsumableCapacity is off"));
+  EXPECT_FALSE(cluster_.objects.contains(kSlicePath));
+}
+
+}  // namespace
+}  // namespace gpuslice::plugin
