@@ -22,6 +22,7 @@ class Session {
 
   Slice* slice_;
   Peer peer_;
+  int queries_put_off_ = 0;
 };
 
 }  // namespace gpuslice

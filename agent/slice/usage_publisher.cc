@@ -39,6 +39,15 @@ int UsagePublisher::Join(Process& process) {
   return process.slot ? file_.get() : -1;
 }
 
+bool UsagePublisher::AnyReturning() const {
+  return page_ != nullptr && std::ranges::any_of(processes_, [&](const auto& entry) {
+           const Process& process = entry.second;
+           if (!process.slot || !process.connected()) return false;
+           UsagePage::Slot& slot = page_->slots[*process.slot];
+           return wire::LoadWord(slot.returns_begun) != wire::LoadWord(slot.returns_ended);
+         });
+}
+
 void UsagePublisher::Publish() {
   if (page_ == nullptr) return;
   bool complete = true;

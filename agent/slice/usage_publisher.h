@@ -20,6 +20,9 @@ class UsagePublisher {
   // Call it after the books have changed, and before a process learns of that.
   void Publish();
 
+  // Whether a process is giving cached memory back. Its gauges and the books then disagree.
+  bool AnyReturning() const;
+
  private:
   bool MakePage();
 
