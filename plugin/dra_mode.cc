@@ -29,11 +29,25 @@ constexpr char kClaimStateFile[] = "dra.json";  // In the state directory.
 constexpr absl::Duration kBindingTime = absl::Milliseconds(500);
 
 // Writes the labels and annotations. The devices carry the taints, so the node has none.
+//
+// A kubelet can fail to read a claim that is very new, and tries again only after a minute or when
+// the pod changes. Marking the pod as waiting is such a change.
 absl::Status UpdateMetadata(const DraNode& node, const std::string& node_name,
-                            MetadataWriter& writer, const std::stop_token& stop) {
+                            const Promises& promises, MetadataWriter& writer,
+                            const std::stop_token& stop) {
   NodeSnapshot snapshot{node.domain, node_name, node.api, node.events, stop, absl::Now()};
   ASSIGN_OR_RETURN(snapshot.status, node.agent.GetStatus());
   snapshot.pods = node.pods->All().value_or(Pods());
+  std::set<std::string> waiting;
+  for (const v1::SliceSpec& spec : promises) {
+    if (spec.group().empty() || FindLiveSlice(snapshot.status, spec.id()) != nullptr) continue;
+    node.line.Join(spec, absl::UnavailableError("it has yet to be prepared"));
+    waiting.insert(spec.id());
+  }
+  for (const Waiter& waiter : node.line.Waiters()) {
+    if (!waiting.contains(waiter.spec.id())) node.line.Leave(waiter.spec.id());
+  }
+  snapshot.waiters = node.line.Waiters();
   NodeMetadata metadata = PlanNodeMetadata(snapshot, /*rescheduling=*/false);
   metadata.taints.clear();
   absl::Status result = writer.UpdateNode(snapshot, metadata);
@@ -66,7 +80,8 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   });
   MetadataWriter metadata_writer;
   Worker marking(absl::Seconds(5), [&](const std::stop_token& stop) {
-    return UpdateMetadata(node, options.node_name, metadata_writer, stop);
+    return UpdateMetadata(node, options.node_name, files->promises.Read().value_or(Promises()),
+                          metadata_writer, stop);
   });
   Worker charging(absl::Seconds(2),
                   [&](const std::stop_token& stop) { return quotas.Sync(absl::Now(), stop); });

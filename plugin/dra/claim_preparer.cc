@@ -104,6 +104,10 @@ absl::Status ClaimPreparer::Try(const ClaimName& name, const Claim& claim, Pod& 
   ASSIGN_OR_RETURN(const v1::Status status, node_.agent.GetStatus());
   v1::Slice slice;
   if (const v1::Slice* live = FindLiveSlice(status, id)) {
+    if (!std::ranges::equal(live->spec().gpu_uuids(), SpecOf(claim).gpu_uuids())) {
+      RETURN_IF_ERROR(Unprepare(claim.uid));
+      return absl::UnavailableError("the claim's earlier slice, on another GPU, has yet to end");
+    }
     slice = *live;
   } else {
     const bool was_here = !pod.uid.empty();

@@ -28,8 +28,10 @@ absl::Status ClaimPromises::Update(const v1::Status& status, const std::stop_tok
                          ReadClaim(node_.api, {pod.name_space, name}, node_.domain, stop));
         claims_[key] = std::move(claim);
       }
-      if (const v1::SliceSpec spec = SpecOf(claims_[key]); spec.bytes() > 0)
-        by_id[spec.id()] = spec;
+      v1::SliceSpec spec = SpecOf(claims_[key]);
+      spec.set_group(uid);
+      spec.mutable_tenant()->set_container(use.container);
+      if (spec.bytes() > 0) by_id[spec.id()] = spec;
     }
   }
   Promises promises;

@@ -14,6 +14,8 @@ namespace gpuslice::plugin {
 namespace {
 
 constexpr int kStateVersion = 1;
+// Until the kubelet has unprepared a claim, it gives it to further pods without asking again.
+constexpr absl::Duration kUnpreparePatience = absl::Seconds(30);
 
 // Returns one of the node's pods that has the slice, or null.
 const Pod* UserOf(const v1::SliceSpec& spec, const Pods& pods) {
@@ -59,14 +61,11 @@ absl::Status ClaimReconciler::Save() {
   return absl::OkStatus();
 }
 
-absl::Status ClaimReconciler::ReleaseIfUnused(const v1::SliceSpec& spec, const Pods& pods,
+absl::Status ClaimReconciler::ReleaseIfUnused(const v1::SliceSpec& spec,
                                               const std::stop_token& stop) const {
   const v1::Tenant& tenant = spec.tenant();
-  if (pods.contains(spec.group())) return absl::OkStatus();
   // A slice without a claim is from the time of the device plugin, and ends with its pod.
   if (!tenant.claim().empty()) {
-    const Pod* user = UserOf(spec, pods);
-    if (user != nullptr && !user->started.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Claim claim, ReadClaim(node_.api, {tenant.namespace_(), tenant.claim()},
                                                   node_.domain, stop));
     auto has_gpu = [&](const std::string& uuid) { return claim.memory.contains(DeviceName(uuid)); };
@@ -97,15 +96,21 @@ absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::s
   }
   absl::Status result;
   Growths claims;
+  std::map<std::string, absl::Time> without_pod;
   for (const v1::Slice& slice : status.slices()) {
     const v1::SliceSpec& spec = slice.spec();
     if (!IsPodSliceId(spec.id()) || slice.ending()) continue;
-    result.Update(ReleaseIfUnused(spec, *pods, stop));
     const Pod* user = UserOf(spec, *pods);
+    if (user == nullptr) {
+      const absl::Time since = without_pod[spec.id()] =
+          without_pod_since_.try_emplace(spec.id(), now).first->second;
+      if (now - since >= kUnpreparePatience) result.Update(ReleaseIfUnused(spec, stop));
+    }
     if (user == nullptr || spec.tenant().claim().empty()) continue;
     const int64_t gib = RoundUp(spec.bytes(), 1_GiB) / 1_GiB;
     claims[ChargeKey(spec.id())] = {.pod = *user, .held = gib, .target = gib, .purpose = "claim"};
   }
+  without_pod_since_ = std::move(without_pod);
   claims.merge(pending);
   if (burst_) node_.quotas.Ask(claims);
   result.Update(promises_.Update(status, stop));

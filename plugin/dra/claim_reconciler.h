@@ -36,8 +36,7 @@ class ClaimReconciler {
  private:
   absl::Status LoadOnce();
   absl::Status Save();
-  absl::Status ReleaseIfUnused(const v1::SliceSpec& spec, const Pods& pods,
-                               const std::stop_token& stop) const;
+  absl::Status ReleaseIfUnused(const v1::SliceSpec& spec, const std::stop_token& stop) const;
 
   const DraNode node_;
   const fs::path state_file_;
@@ -48,7 +47,8 @@ class ClaimReconciler {
   bool out_of_touch_ = true;  // With the agent, whose events may have gone unheard.
   std::map<std::string, AppliedSizes> applied_;
   EventTotals relayed_;
-  std::optional<std::string> on_disk_;  // Unset until the file has been read.
+  std::map<std::string, absl::Time> without_pod_since_;  // By slice id.
+  std::optional<std::string> on_disk_;                   // Unset until the file has been read.
 };
 
 }  // namespace gpuslice::plugin

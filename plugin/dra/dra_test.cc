@@ -43,9 +43,12 @@ class DraTest : public testing::Test {
   absl::Status Prepare() {
     return preparer_->Prepare({"team", "gpu"}, kClaimUid, [] { return false; }).status();
   }
-  absl::Status Sync() { return reconciler_.Sync(absl::Now(), preparer_->Pending(), {}); }
+  absl::Status Sync() {
+    return reconciler_.Sync(now_ += absl::Seconds(20), preparer_->Pending(), {});
+  }
   Json Devices(bool spread = false) { return PlanDevices(agent_.status, {kDomain, spread}); }
 
+  absl::Time now_ = absl::Now();
   const TempDir dir_;
   FakeAgent agent_{dir_.path(), 80_GiB};
   FakePods pods_;
@@ -79,6 +82,15 @@ TEST_F(DraTest, PrepareAndUnprepareCanBeRepeated) {
   EXPECT_TRUE(agent_.status.slices().empty());
 }
 
+TEST_F(DraTest, AClaimThatIsAllocatedAnewGetsASliceOnItsNewGpu) {
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  Allocate({{"gpu-1", "10Gi"}});
+  EXPECT_THAT(Prepare(), FailsWith("earlier slice"));
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  EXPECT_THAT(agent_.status.slices(0).spec().gpu_uuids(), testing::ElementsAre("GPU-1"));
+}
+
 TEST_F(DraTest, AnAllocationThatIsNoSliceIsRefusedWithItsCause) {
   EXPECT_THAT(Prepare(), FailsWith("has been deleted"));
   Allocate({{"gpu-0", ""}});
@@ -110,7 +122,7 @@ TEST_F(DraTest, ASliceEndsOnlyOnceItsClaimIsKnownToHaveGone) {
   Allocate({{"gpu-0", "10Gi"}});
   ASSERT_EQ(Prepare(), absl::OkStatus());
   pods_.pods.clear();
-  EXPECT_TRUE(Sync().ok());
+  for (int pass = 0; pass < 3; ++pass) EXPECT_TRUE(Sync().ok());
   cluster_.objects.erase(kClaimPath);
   cluster_.error = absl::UnavailableError("away");
   EXPECT_FALSE(Sync().ok());

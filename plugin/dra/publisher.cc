@@ -48,9 +48,12 @@ void Publisher::ExpectSize(const std::string& slice_id, Bytes size) {
 
 absl::Status Publisher::Publish(v1::Status status, const std::stop_token& stop) {
   if (status.gpus().empty()) return absl::OkStatus();  // The agent has yet to load the driver.
-  for (const Lock lock(mutex_); v1::Slice & slice : *status.mutable_slices()) {
-    if (slice.spec().id() == expected_.first)
-      slice.set_bytes(std::max(slice.bytes(), expected_.second));
+  const auto [id, size] = [&] {
+    const Lock lock(mutex_);
+    return expected_;
+  }();
+  for (v1::Slice& slice : *status.mutable_slices()) {
+    if (slice.spec().id() == id) slice.set_bytes(std::max(slice.bytes(), size));
   }
   if (lost_.exchange(false)) published_.reset();
   if (!published_) RETURN_IF_ERROR(LearnCluster(stop));

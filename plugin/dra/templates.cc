@@ -25,9 +25,15 @@ Json TemplateOf(const std::string& domain, const std::string& class_uid) {
   return json;
 }
 
-// Keeps `names` as the `field` of the metadata of the objects that are watched.
-Watch::Handlers Mirror(std::set<std::string>& names, Mutex& mutex, const char* field,
-                       const std::function<void()>& on_change) {
+}  // namespace
+
+std::set<std::string> TemplateKeeper::Names::Get() {
+  const Lock lock(mutex);
+  return names;
+}
+
+Watch::Handlers TemplateKeeper::Names::Mirror(const char* field,
+                                              const std::function<void()>& on_change) {
   auto listed = [&, field](const Json& items) {
     const Lock lock(mutex);
     names.clear();
@@ -44,8 +50,6 @@ Watch::Handlers Mirror(std::set<std::string>& names, Mutex& mutex, const char* f
   return {listed, changed};
 }
 
-}  // namespace
-
 TemplateKeeper::TemplateKeeper(ApiServer& api, std::string domain)
     : api_(api),
       domain_(std::move(domain)),
@@ -59,20 +63,17 @@ TemplateKeeper::TemplateKeeper(ApiServer& api, std::string domain)
 
 absl::Status TemplateKeeper::FollowNamespaces(const std::stop_token& stop,
                                               const std::function<void()>& on_change) {
-  return namespace_watch_.Follow(stop, Mirror(namespaces_, mutex_, "name", on_change));
+  return namespace_watch_.Follow(stop, namespaces_.Mirror("name", on_change));
 }
 
 absl::Status TemplateKeeper::FollowTemplates(const std::stop_token& stop,
                                              const std::function<void()>& on_change) {
-  return template_watch_.Follow(stop, Mirror(served_, mutex_, "namespace", on_change));
+  return template_watch_.Follow(stop, served_.Mirror("namespace", on_change));
 }
 
 absl::Status TemplateKeeper::Sync(const std::stop_token& stop) {
   std::vector<std::string> lacking;
-  {
-    const Lock lock(mutex_);
-    std::ranges::set_difference(namespaces_, served_, std::back_inserter(lacking));
-  }
+  std::ranges::set_difference(namespaces_.Get(), served_.Get(), std::back_inserter(lacking));
   if (lacking.empty()) return absl::OkStatus();
   auto read_uid = [](const Json& object) -> std::string { return object.at("metadata").at("uid"); };
   ASSIGN_OR_RETURN(

@@ -22,13 +22,21 @@ class TemplateKeeper {
   absl::Status Sync(const std::stop_token& stop);
 
  private:
+  // One field of the metadata of all the objects that a Watch shows.
+  struct Names {
+    Watch::Handlers Mirror(const char* field, const std::function<void()>& on_change);
+    std::set<std::string> Get();
+
+    Mutex mutex;
+    std::set<std::string> names GPUSLICE_GUARDED_BY(mutex);
+  };
+
   ApiServer& api_;
   const std::string domain_;
   Watch namespace_watch_;
   Watch template_watch_;
-  Mutex mutex_;
-  std::set<std::string> namespaces_ GPUSLICE_GUARDED_BY(mutex_);  // Those that aren't ending.
-  std::set<std::string> served_ GPUSLICE_GUARDED_BY(mutex_);
+  Names namespaces_;  // Those that aren't ending.
+  Names served_;
 };
 
 }  // namespace gpuslice::plugin

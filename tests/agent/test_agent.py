@@ -41,7 +41,7 @@ def test_status_as_text_and_as_json(agent):
     text = agent.cli("status").stdout
     assert "(simulated)" in text
     assert re.search(r"\[A+a+\.+\]\n  4 GiB of 7\.\d+ GiB reserved, 1\.\d+ GiB in use", text)
-    assert re.search(r"\nA +trainer +0 +4 GiB +1\.\d+ GiB +1 +1 +grows to 5 GiB\n", text)
+    assert re.search(r"\nA +trainer +0 +4 GiB +1\.\d+ GiB +1 +1 +0 +0 +grows to 5 GiB\n", text)
     assert "no IMEX channel" in text
 
     status = agent.status()

@@ -37,9 +37,10 @@ def test_the_limit_needs_no_environment_and_survives_ldconfig(cluster):
 
 @pytest.mark.both_modes
 def test_restricted_pod_security_with_a_random_uid_and_a_read_only_root(cluster):
-    cluster.kubectl("create", "namespace", "strict")
-    cluster.kubectl("label", "namespace/strict", "pod-security.kubernetes.io/enforce=restricted")
-    cluster.kubectl("wait", "--for=create", "-n", "strict", "serviceaccount/default")
+    strict = f"strict-{cluster.mode}"
+    cluster.kubectl("create", "namespace", strict)
+    cluster.kubectl("label", "namespace", strict, "pod-security.kubernetes.io/enforce=restricted")
+    cluster.kubectl("wait", "--for=create", "-n", strict, "serviceaccount/default")
     security = {
         "runAsNonRoot": True,
         "runAsUser": 1000730001,
@@ -50,7 +51,7 @@ def test_restricted_pod_security_with_a_random_uid_and_a_read_only_root(cluster)
         "seccompProfile": {"type": "RuntimeDefault"},
     }
     main = container("main", 2, securityContext=security)
-    pod = cluster.create("strict", main, namespace="strict").running()
+    pod = cluster.create("strict", main, namespace=strict).running()
     assert total(pod.ask("info")) == 2 * GIB
     assert pod.ask("alloc a 1024") == "ok"
     assert len(cached(pod)) == 1
@@ -104,9 +105,10 @@ def test_a_privileged_pod_has_its_slice_as_device_0(cluster):
 @pytest.mark.both_modes
 def test_a_pod_under_gvisor_or_kata_is_told_why_it_will_not_work(cluster):
     # The handler is the ordinary one, since the test node has no other.
-    runtime = {"metadata": {"name": "kata-qemu"}, "handler": "runc"}
+    name = f"kata-{cluster.mode}"
+    runtime = {"metadata": {"name": name}, "handler": "runc"}
     cluster.api("/apis/node.k8s.io/v1/runtimeclasses", "POST", runtime)
-    cluster.tenant("boxed", 2, runtimeClassName="kata-qemu").event("SandboxedRuntime", "kata-qemu")
+    cluster.tenant("boxed", 2, runtimeClassName=name).event("SandboxedRuntime", name)
 
 
 def test_a_program_that_insists_on_its_own_libcuda_gets_an_event(cluster):

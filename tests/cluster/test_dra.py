@@ -118,6 +118,7 @@ def test_claims_count_against_the_quota(cluster):
     add_claim(cluster, "by-hand", 4)
     waiting = with_claim(cluster, "by-hand", "by-hand")
     waiting.event("WaitingForMemory", "has 2 GiB left for this container's claim")
+    eventually(lambda: waiting.shows("waiting") == "main", "the pod to show that it waits")
     first.delete("--wait=false")
     assert total(waiting.running().ask("info")) == 4 * GIB
 
