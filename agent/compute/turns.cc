@@ -114,8 +114,8 @@ void Account(std::span<Contender* const> slices, double elapsed) {
 void Decide(std::span<Contender* const> slices) {
   std::vector<Contender*> order(slices.begin(), slices.end());
   const auto rest =
-      std::ranges::stable_partition(order, [](auto* each) { return Contends(*each); });
-  std::ranges::stable_sort(order.begin(), rest.begin(), std::greater(), [](const Contender* each) {
+      std::stable_partition(order.begin(), order.end(), [](auto* each) { return Contends(*each); });
+  std::ranges::stable_sort(order.begin(), rest, std::greater(), [](const Contender* each) {
     return std::pair(GoesFirst(*each), Claim(*each));
   });
 

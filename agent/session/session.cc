@@ -19,6 +19,7 @@ namespace {
 
 Result HandleQuery(SliceState& slice, const wire::Head& head, wire::Message& answer) {
   if (head.gpu >= slice.budget.shares().size()) return Result::kNotFound;
+  if (slice.publisher.IsMidReturn(slice.context.host.Now())) return Result::kBusy;
   Share& share = *slice.budget.shares()[head.gpu];
   slice.processes.Reap();
   slice.processes.Measure(share);
@@ -129,13 +130,7 @@ Result Session::Dispatch(SliceState& slice, wire::Message& message, Reply& reply
   const wire::Head& head = message.head;
   if (head.version != wire::kVersion) return Result::kUnsupported;
   if (head.op == Op::kHello) return HandleHello(slice, message, reply);
-  if (head.op == Op::kQuery) {
-    // A return takes milliseconds, unless its process has been stopped.
-    constexpr int kMostPutOff = 100;
-    if (slice.publisher.AnyReturning() && ++queries_put_off_ < kMostPutOff) return Result::kBusy;
-    queries_put_off_ = 0;
-    return HandleQuery(slice, head, reply.message);
-  }
+  if (head.op == Op::kQuery) return HandleQuery(slice, head, reply.message);
 
   Process* process = slice.processes.Find(peer_);
   if (process == nullptr) return Result::kInvalid;

@@ -22,7 +22,6 @@ class Session {
 
   Slice* slice_;
   Peer peer_;
-  int queries_put_off_ = 0;
 };
 
 }  // namespace gpuslice

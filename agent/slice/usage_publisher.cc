@@ -39,13 +39,16 @@ int UsagePublisher::Join(Process& process) {
   return process.slot ? file_.get() : -1;
 }
 
-bool UsagePublisher::AnyReturning() const {
-  return page_ != nullptr && std::ranges::any_of(processes_, [&](const auto& entry) {
-           const Process& process = entry.second;
-           if (!process.slot || !process.connected()) return false;
-           UsagePage::Slot& slot = page_->slots[*process.slot];
-           return wire::LoadWord(slot.returns_begun) != wire::LoadWord(slot.returns_ended);
-         });
+bool UsagePublisher::IsMidReturn(Time now) {
+  const bool returning =
+      page_ != nullptr && std::ranges::any_of(processes_, [&](const auto& entry) {
+        const Process& process = entry.second;
+        if (!process.slot || !process.connected()) return false;
+        UsagePage::Slot& slot = page_->slots[*process.slot];
+        return wire::LoadWord(slot.returns_begun) != wire::LoadWord(slot.returns_ended);
+      });
+  returning_since_ = returning ? std::optional(returning_since_.value_or(now)) : std::nullopt;
+  return returning_since_ && now - *returning_since_ < std::chrono::milliseconds(100);
 }
 
 void UsagePublisher::Publish() {

@@ -20,8 +20,9 @@ class UsagePublisher {
   // Call it after the books have changed, and before a process learns of that.
   void Publish();
 
-  // Whether a process is giving cached memory back. Its gauges and the books then disagree.
-  bool AnyReturning() const;
+  // Whether a process is giving cached memory back. Its gauges and the books then disagree. That
+  // takes milliseconds unless it has been stopped, so after 100 ms the answer is no.
+  bool IsMidReturn(Time now);
 
  private:
   bool MakePage();
@@ -31,6 +32,7 @@ class UsagePublisher {
   UniqueFd file_;
   wire::UsagePage* page_ = nullptr;  // Tenants can write it, so nothing is read from it.
   std::bitset<wire::UsagePage::kSlots> taken_;
+  std::optional<Time> returning_since_;
 };
 
 }  // namespace gpuslice
