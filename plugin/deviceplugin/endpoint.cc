@@ -1,8 +1,5 @@
 #include "plugin/deviceplugin/endpoint.h"
 
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_builder.h>
-
 #include <atomic>
 #include <chrono>
 
@@ -12,6 +9,7 @@
 #include "common/text.h"
 #include "protos/device_plugin.grpc.pb.h"
 #include "protos/rpc.h"
+#include "protos/unix_server.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -86,24 +84,13 @@ class GrpcEndpoint : public Endpoint {
  public:
   explicit GrpcEndpoint(const Backend& backend) : service_(backend) {}
 
-  ~GrpcEndpoint() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-  }
-
   bool Abandoned() const override { return service_.abandoned(); }
 
-  absl::Status Listen(const fs::path& socket) {
-    grpc::ServerBuilder builder;
-    builder.AddListeningPort(UnixAddress(socket), grpc::InsecureServerCredentials());
-    builder.RegisterService(&service_);
-    server_ = builder.BuildAndStart();
-    if (server_ != nullptr) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", socket.string()));
-  }
+  absl::Status Listen(const fs::path& socket) { return server_.Listen(socket, {&service_}); }
 
  private:
   Service service_;
-  std::unique_ptr<grpc::Server> server_;
+  UnixServer server_;
 };
 
 absl::Status Register(const fs::path& socket, const std::string& domain) {
@@ -123,7 +110,6 @@ absl::Status Register(const fs::path& socket, const std::string& domain) {
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const fs::path& socket,
                                                          const Backend& backend) {
-  RETURN_IF_ERROR(CheckSocketPath(socket));
   auto endpoint = std::make_unique<GrpcEndpoint>(backend);
   RETURN_IF_ERROR(endpoint->Listen(socket));
   RETURN_IF_ERROR(Register(socket, backend.domain));

@@ -1,7 +1,5 @@
 #include "plugin/dra/service.h"
 
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_builder.h>
 #include <spdlog/spdlog.h>
 
 #include <atomic>
@@ -13,6 +11,7 @@
 #include "protos/dra.grpc.pb.h"
 #include "protos/plugin_registration.grpc.pb.h"
 #include "protos/rpc.h"
+#include "protos/unix_server.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -104,24 +103,16 @@ class GrpcDraService : public DraService {
   explicit GrpcDraService(const Backend& backend)
       : registration_(backend.domain), claims_(backend) {}
 
-  ~GrpcDraService() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-  }
-
   bool registered() const override { return registration_.registered(); }
 
   absl::Status Listen(const fs::path& socket) {
-    grpc::ServerBuilder builder;
-    builder.AddListeningPort(UnixAddress(socket), grpc::InsecureServerCredentials());
-    server_ = builder.RegisterService(&registration_).RegisterService(&claims_).BuildAndStart();
-    if (server_ != nullptr) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", socket.string()));
+    return server_.Listen(socket, {&registration_, &claims_});
   }
 
  private:
   Registration registration_;
   Claims claims_;
-  std::unique_ptr<grpc::Server> server_;
+  UnixServer server_;
 };
 
 }  // namespace
@@ -129,7 +120,6 @@ class GrpcDraService : public DraService {
 absl::StatusOr<std::unique_ptr<DraService>> DraService::Open(const fs::path& registry_dir,
                                                              const Backend& backend) {
   const fs::path socket = registry_dir / absl::StrCat(kDraSocketPrefix, backend.domain, ".sock");
-  RETURN_IF_ERROR(CheckSocketPath(socket));
   auto service = std::make_unique<GrpcDraService>(backend);
   RETURN_IF_ERROR(service->Listen(socket));
   return service;

@@ -1,6 +1,7 @@
 // Contexts, and the device as the program sees it.
 
 #include <climits>
+#include <limits>
 
 #include "client/shim/hooks/handlers.h"
 
@@ -29,6 +30,17 @@ CUcontext CurrentContext(const Runtime& rt) {
   CUcontext context = nullptr;
   rt.driver.cuCtxGetCurrent(&context);
   return context;
+}
+
+template <typename Size>
+CUresult ShowSliceSize(Runtime& rt, CUresult (*real)(Size*, CUdevice), Size* total,
+                       CUdevice device) {
+  CUresult result = real(total, device);
+  if (result != CUDA_SUCCESS) return result;
+  UsageMeter::Usage usage;
+  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, usage);
+  *total = std::min<size_t>(usage.size, std::numeric_limits<Size>::max());
+  return result;
 }
 
 }  // namespace
@@ -155,12 +167,7 @@ CUresult DisablePeer(Runtime& rt, decltype(&cuCtxDisablePeerAccess) real, CUcont
 
 CUresult TotalMem(Runtime& rt, decltype(&cuDeviceTotalMem_v2) real, size_t* total,
                   CUdevice device) {
-  CUresult result = real(total, device);
-  if (result != CUDA_SUCCESS) return result;
-  UsageMeter::Usage usage;
-  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, usage);
-  *total = usage.size;
-  return result;
+  return ShowSliceSize(rt, real, total, device);
 }
 
 CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, size_t* total) {
@@ -181,12 +188,7 @@ CUresult MemGetInfo(Runtime& rt, decltype(&cuMemGetInfo_v2) real, size_t* free, 
 
 CUresult TotalMem32(Runtime& rt, decltype(&cuDeviceTotalMem) real, unsigned* total,
                     CUdevice device) {
-  CUresult result = real(total, device);
-  if (result != CUDA_SUCCESS) return result;
-  UsageMeter::Usage usage;
-  if (const std::optional<size_t> gpu = rt.GpuOf(device)) result = rt.Query(*gpu, usage);
-  *total = std::min<Bytes>(usage.size, UINT_MAX);
-  return result;
+  return ShowSliceSize(rt, real, total, device);
 }
 
 CUresult MemGetInfo32(Runtime& rt, decltype(&cuMemGetInfo) real, unsigned* free, unsigned* total) {
