@@ -11,9 +11,15 @@ namespace {
 
 class Cache : public InSlice {
  protected:
-  // Starts with nothing cached, and nothing for the agent to tidy up.
+  // Starts with nothing cached. Where calls are counted, it also starts with whole chunks: the
+  // agent merges the last test's small ones only by and by, but makes all anew after a loan.
   void SetUp() override {
     InSlice::SetUp();
+    if (Simulated()) {
+      const Holding all = Ways()[2].take(RoundDown(Free(), kPage));
+      ASSERT_EQ(all.result, CUDA_SUCCESS);
+      all.release();
+    }
     CUdeviceptr address = 0;
     EXPECT_EQ(d.cuMemAlloc(&address, 1024_GiB), CUDA_ERROR_OUT_OF_MEMORY);
   }
@@ -198,7 +204,7 @@ TEST_F(Cache, AGrowingBufferIsBuiltFromTheLastOnes) {
     EXPECT_OK(d.cuMemFree(buffer));
   };
   grow();
-  EXPECT_LT(CallsOf("cuMemImportFromShareableHandle", grow), 400)
+  EXPECT_LT(CallsOf("cuMemImportFromShareableHandle", grow), 150)
       << "for 400 sizes, which have about 1,500 chunks in all";
 }
 
