@@ -43,6 +43,13 @@ std::unique_ptr<ProcessGate> ProcessGate::Map(int fd) {
   return std::unique_ptr<ProcessGate>(new ProcessGate(static_cast<ComputePage*>(page)));
 }
 
+// What the process did under an earlier agent says nothing of how long its operations are.
+ProcessGate::ProcessGate(ComputePage* page)
+    : page_(page), streams_(std::min<size_t>(page->streams_used, ComputePage::kStreams)) {
+  for (size_t i = 0; i < streams_.size(); ++i)
+    streams_[i].queued = streams_[i].reached = page->streams[i].reached;
+}
+
 ProcessGate::~ProcessGate() {
   Remove();
   munmap(page_, sizeof(ComputePage));
@@ -69,15 +76,19 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::A
     const bool started = seen.queued == seen.reached && queued != seen.queued;
     const bool changed = reached != seen.reached || started;
     operations_ += wire::OperationsBetween(seen.reached, reached);
+    activity.finished |= seen.running && reached != seen.reached;
     seen = {queued, reached, changed ? 0 : seen.unchanged_for + elapsed};
     moved |= changed;
 
     const Phase phase = wire::PhaseOf(reached);
     const bool more = reached != queued;
     const size_t gpu = page_->streams[i].gpu;
-    if (phase == Phase::kRunning && (more || seen.unchanged_for < kUnmarkedWork) &&
-        gpu < gpus.size())
-      running.set(gpus[gpu]);
+    seen.running = phase == Phase::kRunning && (more || seen.unchanged_for < kUnmarkedWork) &&
+                   gpu < gpus.size();
+    if (seen.running) running.set(gpus[gpu]);
+    if (more && phase == Phase::kIdle)
+      activity.pending_for =
+          std::min(activity.pending_for.value_or(seen.unchanged_for), seen.unchanged_for);
     activity.at_gate |= phase == Phase::kAtGate;
     activity.has_work |= phase == Phase::kAtGate || (more && seen.unchanged_for < kLongestStart);
   }

@@ -37,9 +37,10 @@ class ProcessGate {
     uint32_t queued = 0;
     uint32_t reached = 0;
     double unchanged_for = 0;
+    bool running = false;
   };
 
-  explicit ProcessGate(wire::ComputePage* page) : page_(page) {}
+  explicit ProcessGate(wire::ComputePage* page);
 
   wire::ComputePage* const page_;
   std::vector<Seen> streams_;

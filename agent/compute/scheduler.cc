@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <utility>
@@ -12,10 +13,12 @@ namespace {
 
 using std::chrono::microseconds;
 
-constexpr microseconds kBusyRest(150);  // The kernel adds about 50.
+constexpr microseconds kBusyRest(200);
 constexpr microseconds kClosedRest(1000 * wire::kBeatMilliseconds / 2);
 constexpr microseconds kIdleRest(500'000);
 constexpr microseconds kLeastRest(20);  // However often tenants ring.
+// A longer gap between two steps is a pause of the agent's, in which the gates opened.
+constexpr double kLongestStep = 1;
 // NVML's figure can be this old, and so can be about whoever had the GPU before.
 constexpr std::chrono::seconds kNvmlPeriod(1);
 // Gates cost a few microseconds each, and a slice of high priority is seldom stopped.
@@ -66,11 +69,13 @@ void ComputeScheduler::Wake() {
 
 void ComputeScheduler::Run(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "gpuslice-turns");
+  prctl(PR_SET_TIMERSLACK, 1);  // Or each rest would be 50 µs longer.
   std::array<epoll_event, 256> rung;
   for (Clock::time_point last = Clock::now(); !stop.stop_requested();) {
     Lock lock(mutex_);
     const Clock::time_point now = Clock::now();
-    const microseconds rest = Step(std::chrono::duration<double>(now - last).count());
+    const std::chrono::duration<double> elapsed = now - last;
+    const microseconds rest = Step(std::min(elapsed.count(), kLongestStep));
     lock.unlock();
     last = now;
     pollfd wait{.fd = doorbells_.get(), .events = POLLIN};
@@ -152,6 +157,9 @@ microseconds ComputeScheduler::Step(double elapsed) {
       process->Set(contender.open, high ? kHighPriorityGateGap : kGateGap);
     }
     if (!contender.open) rest = std::min(rest, kClosedRest);
+    // The GPU can't ring when such a stream goes on, so look the more often the newer its wait is.
+    if (const std::optional<double> pending = contender.activity.pending_for)
+      rest = std::min(rest, kBusyRest + microseconds(static_cast<int64_t>(*pending * 1e6 / 32)));
     if (contender.activity.has_work || contender.idle_for < 2 * turns::kGrace) rest = kBusyRest;
   }
   return rest;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 #include <vector>
 
 namespace gpuslice::turns {
@@ -14,6 +15,7 @@ constexpr double kLimitWindow = 0.1;
 constexpr double kLimitRest = 0.02;
 // After this, a kernel that is still running may be waiting for work behind the gate.
 constexpr double kLongestWaitForItself = 0.02;
+constexpr double kShortestPatience = 0.0005;
 
 double Weight(const Contender& slice) {
   return slice.settings.weight * (slice.settings.priority == Priority::kLow ? kLowWeight : 1);
@@ -21,6 +23,30 @@ double Weight(const Contender& slice) {
 
 bool Contends(const Contender& slice) {
   return !slice.at_limit && (slice.activity.has_work || slice.idle_for < kGrace);
+}
+
+bool SeemsToRun(const Contender& slice) { return std::ranges::max(slice.activity.running) > 0; }
+
+// How long work that has passed the gate may be expected to go on.
+double Patience(const Contender& slice) {
+  return std::max(kShortestPatience, 2 * slice.usual_overrun);
+}
+
+// A stream seems to run until its next mark. That mark, or its kernel's end, may be waiting for
+// another of the slice's streams, which is at the closed gate. Such time is not charged, or the
+// slice would never earn the turn that it needs to go on.
+double Running(const Contender& slice, size_t gpu) {
+  const bool blocked = !slice.open && slice.activity.at_gate && slice.overrun > Patience(slice);
+  return blocked ? 0 : slice.activity.running[gpu];
+}
+
+void TimeOverrun(Contender& slice, double elapsed) {
+  const bool finished = slice.activity.finished;
+  if (slice.overrun > 0 && (finished || slice.open)) {
+    const double overrun = std::exchange(slice.overrun, 0);
+    slice.usual_overrun = std::max(finished ? overrun : 0, 0.75 * slice.usual_overrun);
+  }
+  slice.overrun = !slice.open && SeemsToRun(slice) ? slice.overrun + elapsed : 0;
 }
 
 bool GoesFirst(const Contender& slice) {
@@ -59,24 +85,26 @@ bool IsEntitled(const Contender& slice) { return Contends(slice) || slice.balanc
 void Charge(Contender& slice, const Totals& totals, double elapsed) {
   const bool entitled = IsEntitled(slice);
   double change = 0;
+  int contested = 0;
   double busiest = 0;
   ForEachGpu(slice, [&](size_t gpu) {
     const GpuTotals& all = totals[gpu];
-    const double ran = all.running > 0 ? slice.activity.running[gpu] / all.running : 0;
+    const double ran = all.running > 0 ? Running(slice, gpu) / all.running : 0;
     // The pauses in a turn are its holder's too, since they keep the others out.
     const double held = all.running == 0 && slice.has_turn ? 1 / all.holders : ran;
     const double share = entitled ? Weight(slice) / all.weight : 0;
-    // With nobody else to owe, a debt fades.
-    change += share == 1 ? 1 : share - held;
+    change += share < 1 ? share - held : 0;
+    contested += share < 1 ? 1 : 0;
     slice.used += ran * elapsed;
     busiest = std::max(busiest, ran);
   });
-  if (slice.activity.gpus.any())
-    slice.balance += change * elapsed / static_cast<double>(slice.activity.gpus.count());
+  // With nobody else to owe, a debt fades.
+  slice.balance += contested > 0 ? change * elapsed / contested : elapsed;
 
   const double limit = slice.settings.limit;
-  slice.allowance =
-      limit < 1 ? std::min(slice.allowance + (limit - busiest) * elapsed, limit * kLimitWindow) : 0;
+  slice.allowance = limit < 1 ? std::clamp(slice.allowance + (limit - busiest) * elapsed,
+                                           -limit * kLongestRest, limit * kLimitWindow)
+                              : 0;
   if (slice.activity.has_work && !slice.open && busiest == 0) slice.waited += elapsed;
 }
 
@@ -84,9 +112,10 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
 
 void Account(std::span<Contender* const> slices, double elapsed) {
   Totals totals;
-  for (const Contender* slice : slices) {
+  for (Contender* slice : slices) {
+    TimeOverrun(*slice, elapsed);
     ForEachGpu(*slice, [&](size_t gpu) {
-      totals[gpu].running += slice->activity.running[gpu];
+      totals[gpu].running += Running(*slice, gpu);
       totals[gpu].holders += slice->has_turn ? 1 : 0;
       totals[gpu].weight += IsEntitled(*slice) ? Weight(*slice) : 0;
     });
@@ -134,9 +163,9 @@ void Decide(std::span<Contender* const> slices) {
         if (holders[gpu] == nullptr) holders[gpu] = slice;
       });
     }
-    const bool waits_for_itself = activity.at_gate &&
-                                  activity.unchanged_for > kLongestWaitForItself &&
-                                  std::ranges::max(activity.running) > 0;
+    const bool waits_for_itself =
+        activity.at_gate && SeemsToRun(*slice) &&
+        activity.unchanged_for > std::max(kLongestWaitForItself, Patience(*slice));
     // An idle slice of high priority stays open, so that its next work doesn't wait for the agent.
     slice->open =
         waits_for_itself || (!slice->at_limit && (free || (!contends && GoesFirst(*slice))));

@@ -5,6 +5,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "protocol/wire.h"
@@ -23,6 +24,8 @@ inline constexpr double kGrace = 0.0003;
 inline constexpr double kBurst = 0.1;
 // The most that a slice can owe to others.
 inline constexpr double kLargestDebt = 0.5;
+// The longest that a limit makes a slice rest. Peers that wait for it have time-outs of their own.
+inline constexpr double kLongestRest = 30;
 // A slice that has made no progress for this long keeps nobody else out.
 inline constexpr double kStall = 0.1;
 
@@ -39,7 +42,10 @@ struct Activity {
   bool has_work = false;
   bool at_gate = false;
   std::array<uint16_t, wire::kMaxGpus> running{};  // How many of its processes, on each GPU.
+  bool finished = false;  // Work that was running at the last look has ended since.
   double unchanged_for = 0;
+  // How long the latest stream that waits for something else than the gate has done so.
+  std::optional<double> pending_for;
 };
 
 struct Contender {
@@ -53,6 +59,9 @@ struct Contender {
   double balance = 0;    // Its share of the time so far, less what it has had. Never above 0.
   double allowance = 0;  // The same for its limit.
   double idle_for = kGrace;
+  // How long its work has run on behind the closed gate, and how long it lately took to end there.
+  double overrun = 0;
+  double usual_overrun = kQuantum;
   bool has_turn = false;
   bool at_limit = false;
   bool within_share = true;

@@ -20,12 +20,16 @@ struct Program {
   uint16_t processes = 1;
   double period = 0;  // If set, it has one kernel to run in each period. Otherwise it always has.
   bool stuck = false;
+  bool one_queue =
+      false;  // Two streams share it, so one seems to run while the other is at the gate.
 
   Contender contender;
   double left = 0;
+  bool ran = false;  // In this tick.
   double next_request = 0;
   double done = 0;  // In whole ticks.
   int kernels = 0;
+  bool finished = false;
   double longest_answer = 0;
 };
 
@@ -44,6 +48,7 @@ class Model {
       for (Program& program : programs_) {
         if (program.left <= 0 && HasWork(program) && program.contender.open)
           program.left = program.kernel;
+        program.ran = program.left > 0;
         Observe(program);
       }
       for (Program& program : programs_) Advance(program);
@@ -61,24 +66,27 @@ class Model {
     activity.has_work = HasWork(program);
     activity.at_gate = activity.has_work && program.left <= 0;
     for (size_t gpu = 0; gpu < program.gpus.size(); ++gpu)
-      activity.running[gpu] = program.gpus[gpu] && program.left > 0 ? program.processes : 0;
+      activity.running[gpu] =
+          program.gpus[gpu] && (program.left > 0 || program.one_queue) ? program.processes : 0;
+    activity.finished = program.finished;
   }
 
   void Advance(Program& program) {
-    if (program.left <= 0) return;
-    if (program.stuck) {
-      program.contender.activity.unchanged_for += kTick;
-      return;
-    }
+    const bool moves = program.left > 0 && !program.stuck;
+    double& unchanged_for = program.contender.activity.unchanged_for;
+    unchanged_for = moves || !(program.stuck || program.one_queue) ? 0 : unchanged_for + kTick;
+    program.finished = false;
+    if (!moves) return;
     double running = 0;
     for (const Program& other : programs_) {
-      if ((other.gpus & program.gpus).any() && !other.stuck)
-        running += std::ranges::max(other.contender.activity.running);
+      if ((other.gpus & program.gpus).any() && !other.stuck && other.ran)
+        running += other.processes;
     }
     const double time = kTick * program.processes / running;
     program.done += time;
     program.kernels += time >= program.left - 1e-12 ? 1 : 0;
     program.left -= time + 1e-12;
+    program.finished = program.left <= 0;
     if (program.left > 0 || program.period == 0) return;
     program.longest_answer = std::max(program.longest_answer, now_ + kTick - program.next_request);
     program.next_request += program.period;
@@ -167,6 +175,58 @@ TEST_P(TurnsProperty, ASliceOfTwoGpusKeepsItsShareOfBoth) {
   EXPECT_NEAR(wide.done / 2, 0.5, 0.08);
 }
 
+TEST_P(TurnsProperty, GpusWithoutARivalEarnNoTimeOnAContestedOne) {
+  Program several = Hog();
+  several.gpus = (1U << (2 + GetParam() % 7)) - 1;
+  const Program& wide = model_.Add(several);
+  const Program& narrow = model_.Add(Hog());
+  model_.Run(2);
+  const double weight = wide.settings.weight + narrow.settings.weight;
+  EXPECT_NEAR(narrow.done / 2, narrow.settings.weight / weight, 0.015);
+}
+
+TEST_P(TurnsProperty, AStreamThatWaitsForItsOwnSlicesGateIsNotChargedForIt) {
+  const Program program{.kernel = Between(0.0001, 0.001), .one_queue = true};
+  Model alone;
+  Program& limited = alone.Add(program);
+  limited.settings.limit = 0.3;
+  alone.Run(4);
+  EXPECT_NEAR(limited.done / 4, 0.27, 0.04);
+
+  const Program& sharing = model_.Add(program);
+  const Program& neighbour = model_.Add({});
+  model_.Run(4);
+  EXPECT_NEAR(sharing.done / 4, 0.48, 0.04);
+  EXPECT_NEAR(neighbour.contender.used / neighbour.done, 1, 0.1);
+}
+
+// Each of two processes runs graphs, and one is often at the gate while the other's still runs.
+TEST_P(TurnsProperty, LongGraphsOfTwoProcessesKeepToALimit) {
+  Contender slice{.settings = {.limit = 0.3}, .activity = {.gpus = 1}};
+  const std::array lengths = {Between(0.05, 0.2), Between(0.05, 0.2)};
+  std::array<double, 2> left{};
+  Activity& activity = slice.activity;
+  double busy = 0;
+  for (double now = 0; now < 30; now += kTick) {
+    Decide(std::array{&slice});
+    const bool starts = slice.open && std::ranges::min(left) <= 0;
+    for (size_t i = 0; i < 2 && slice.open; ++i) left[i] = left[i] > 0 ? left[i] : lengths[i];
+    auto count = [&] { return std::ranges::count_if(left, [](double each) { return each > 0; }); };
+    const auto running = count();
+    for (double& each : left) each -= running > 0 ? kTick / static_cast<double>(running) : 0;
+    busy += running > 0 ? kTick : 0;
+    activity.has_work = true;
+    activity.finished = count() < running;
+    activity.at_gate = count() < 2;
+    activity.running[0] = static_cast<uint16_t>(count());
+    activity.unchanged_for =
+        starts || activity.finished || running == 0 ? 0 : activity.unchanged_for + kTick;
+    Account(std::array{&slice}, kTick);
+  }
+  EXPECT_NEAR(busy / 30, 0.3, 0.03);
+  EXPECT_NEAR(slice.used / busy, 1, 0.05);
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, TurnsProperty, testing::Range(0, 12));
 
 TEST(Turns, LowPriorityGetsATrickleBesideABusySliceAndEverythingAfterIt) {
@@ -187,6 +247,17 @@ TEST(Turns, ASliceThatMakesNoProgressHoldsUpNobody) {
   const Program& other = model.Add({});
   model.Run(1);
   EXPECT_GT(other.done, 1 - 2 * kStall);
+}
+
+TEST(Turns, ALimitRestsASliceOnlySoLongAfterAKernelThatWaitedForPeers) {
+  Model model;
+  Program& rank = model.Add({.settings = {.limit = 0.3}, .kernel = 60});
+  model.Run(1);
+  rank.kernel = 0.001;
+  model.Run(59 + kLongestRest - 1);
+  EXPECT_EQ(rank.kernels, 1);
+  model.Run(2);
+  EXPECT_GT(rank.kernels, 100);
 }
 
 TEST(Turns, ATeamRunsTogetherAndKeepsOthersOut) {

@@ -6,6 +6,7 @@ These compare the agent's counters with each other. None depends on how fast the
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,27 @@ def test_a_limit_holds_on_an_idle_gpu_and_after_a_restart(agent):
         assert waited / ran == pytest.approx(7 / 3, rel=0.3)
         agent.daemon.kill()
         agent.start()
+
+
+def test_a_kernel_counts_when_its_program_waits_for_it_only_later(agent):
+    tenant = agent.tenant("--name late --memory 2Gi --compute-limit 99%")
+    eventually(lambda: tenant.do("queue 5") and times(agent)["late"][0] > 0, "it to take turns")
+    for _ in range(5):
+        assert tenant.do("long 300") == "ok"
+        time.sleep(0.01)
+        assert tenant.do("sync") == "ok"
+    assert times(agent)["late"][0] > 0.5
+
+
+def test_a_context_that_has_faulted_is_charged_no_more(agent):
+    tenant = agent.tenant("--name faulty --memory 2Gi --compute-limit 99%")
+    eventually(lambda: tenant.do("queue 5") and times(agent)["faulty"][0] > 0, "it to take turns")
+    # As after a fault, the marks that follow this kernel are never reached.
+    assert tenant.do("sync") == tenant.do("long 600000") == tenant.do("queue 20") == "ok"
+    eventually(lambda: times(agent)["faulty"][0] > 0.2, "it to be charged")
+    agent.simulator("fail", "cuCtxSynchronize", "700")
+    assert tenant.do("sync") == "CUDA_ERROR_ILLEGAL_ADDRESS"
+    eventually(lambda: times(agent)["faulty"][0] == times(agent)["faulty"][0], "the charge to end")
 
 
 def test_low_priority_gets_what_is_left(agent):

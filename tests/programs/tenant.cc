@@ -11,6 +11,7 @@
 //   publish NAME MIB  make a named buffer         commit NAME
 //   open NAME         map one, or say NOT_FOUND   hold             sleep for ever
 //   queue N           launch N kernels of 1 ms    sync             wait for them
+//   long MS           launch one kernel of that length
 //   replay N          the same, as a graph that is captured and launched N times
 // Those kernels exist only on the simulator.
 
@@ -45,7 +46,9 @@ class Tenant {
     std::string name;
     int64_t number = 0;
     words >> verb;
-    if (verb != "device" && verb != "bypass" && verb != "queue" && verb != "replay") words >> name;
+    if (verb != "device" && verb != "bypass" && verb != "queue" && verb != "replay" &&
+        verb != "long")
+      words >> name;
     words >> number;
     try {
       return Do(verb, name, number);
@@ -118,6 +121,8 @@ class Tenant {
       Check(Named().commit(buffers_.at(name).address));
     } else if (verb == "queue") {
       while (number-- > 0) LaunchKernel(nullptr);
+    } else if (verb == "long") {
+      LaunchKernel(nullptr, number);
     } else if (verb == "replay") {
       Replay(number);
     } else if (verb == "sync") {
@@ -142,8 +147,8 @@ class Tenant {
   }
 
   // The simulator takes any function, and the grid's width for its microseconds.
-  void LaunchKernel(CUstream stream) {
-    CALL(cuLaunchKernel, reinterpret_cast<CUfunction>(this), 1000, 1, 1, 1, 1, 1, 0, stream,
+  void LaunchKernel(CUstream stream, int64_t ms = 1) {
+    CALL(cuLaunchKernel, reinterpret_cast<CUfunction>(this), 1000 * ms, 1, 1, 1, 1, 1, 0, stream,
          nullptr, nullptr);
   }
 

@@ -18,6 +18,22 @@ using wire::Phase;
 // Work that comes this long after a gate gets another, so that the agent sees it.
 constexpr std::chrono::microseconds kGateLifetime(400);
 
+// After one of these, a context does no more work.
+constexpr std::array kStickyErrors = {CUDA_ERROR_ASSERT,
+                                      CUDA_ERROR_CONTAINED,
+                                      CUDA_ERROR_ECC_UNCORRECTABLE,
+                                      CUDA_ERROR_EXTERNAL_DEVICE,
+                                      CUDA_ERROR_HARDWARE_STACK_ERROR,
+                                      CUDA_ERROR_ILLEGAL_ADDRESS,
+                                      CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                                      CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                                      CUDA_ERROR_INVALID_PC,
+                                      CUDA_ERROR_LAUNCH_FAILED,
+                                      CUDA_ERROR_LAUNCH_TIMEOUT,
+                                      CUDA_ERROR_MISALIGNED_ADDRESS,
+                                      CUDA_ERROR_MPS_CLIENT_TERMINATED,
+                                      CUDA_ERROR_TENSOR_MEMORY_LEAK};
+
 CUstreamBatchMemOpParams WriteMark(CUdeviceptr address, uint32_t mark) {
   return {.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
                          .address = address,
@@ -60,18 +76,30 @@ void Gate::AddContext(CUcontext context, size_t gpu) {
   PublishGpus();
 }
 
-void Gate::RemoveContext(CUcontext context) {
-  const Lock lock(mutex_);
-  const auto ended = views_.extract(context);
-  if (ended.empty()) return;
+void Gate::EndLanesOf(CUcontext view) {
   std::erase_if(streams_, [&](const auto& entry) {
-    if (entry.second.view != context) return false;
+    if (entry.second.view != view) return false;
     ComputePage::Stream& marks = page_.streams[entry.second.lane];
     marks.reached = marks.queued = marks.queued & ~3U;
     return true;
   });
+}
+
+void Gate::RemoveContext(CUcontext context) {
+  const Lock lock(mutex_);
+  const auto ended = views_.extract(context);
+  if (ended.empty()) return;
+  EndLanesOf(context);
   ComputeLink::Unmap(ended.mapped().mapping);
   PublishGpus();
+}
+
+void Gate::NoteFailure(CUresult result) {
+  if (std::ranges::count(kStickyErrors, result) == 0) return;
+  CUcontext context = nullptr;
+  driver_.cuCtxGetCurrent(&context);
+  const Lock lock(mutex_);
+  EndLanesOf(context);
 }
 
 void Gate::PublishGpus() {
@@ -151,12 +179,14 @@ bool Gate::Queue(CUstream stream, const Known& known, uint32_t operations, bool 
                       WriteMark(reached, last)};
   ComputePage::Word& queued = page_.streams[known.lane].queued;
   const uint32_t before = queued.exchange(last);
-  if (gate && page_.listening != 0 && page_.listening.exchange(0) != 0) link_.Ring();
+  // Also for the mark that ends work: the agent may have taken that work for finished.
+  if (page_.listening != 0 && page_.listening.exchange(0) != 0) link_.Ring();
   const unsigned count = gate ? batch.size() : 1;
   const CUresult result =
       driver_.cuStreamBatchMemOp_v2(stream, count, &batch[batch.size() - count], 0);
   if (result == CUDA_SUCCESS) return true;
   queued = before;
+  NoteFailure(result);
   // After any other error, the program's own call fails too.
   const bool ours = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
   if (ours && !warned_.exchange(true))

@@ -39,6 +39,9 @@ class Gate {
   // The same for this thread's whole context.
   void EndAllWork();
   void Forget(CUstream stream);
+  // Takes the result of a call in this thread's context. After a kernel's fault no mark is reached
+  // any more, so the streams would seem to run for as long as the process lives.
+  void NoteFailure(CUresult result);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -68,6 +71,7 @@ class Gate {
   Key KeyOf(CUstream stream) const;
   std::optional<Known> Find(const Key& key);
   std::optional<Known> Add(const Key& key);
+  void EndLanesOf(CUcontext view) GPUSLICE_REQUIRES(mutex_);
   size_t FreeLane() GPUSLICE_REQUIRES(mutex_);
   bool IsCapturing(CUstream stream) const;
   void EndWork(CUstream stream, const Known& known);

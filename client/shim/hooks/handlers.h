@@ -207,7 +207,7 @@ CUresult OnPools(Runtime& rt, Real /*real*/, Arguments... arguments) {
 template <typename Real, typename... Arguments>
 CUresult Synchronize(Runtime& rt, Real real, Arguments... arguments) {
   const CUresult result = real(arguments...);
-  if (result == CUDA_SUCCESS) rt.pools.Synchronized();
+  result == CUDA_SUCCESS ? rt.pools.Synchronized() : rt.gate.NoteFailure(result);
   return result;
 }
 

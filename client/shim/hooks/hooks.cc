@@ -108,12 +108,18 @@ enum StreamCall { kWork, kWaits, kNeither };
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): this one call goes ungated.
 }
 
+[[gnu::cold, gnu::noinline]] void TellGateOf(CUresult failure) {
+  if (Runtime* rt = internal::runtime) rt->gate.NoteFailure(failure);
+}
+
 template <StreamCall kCall, DefaultStream kDefault, typename Real, typename... Arguments>
 CUresult AfterBarrier(Real Originals::*original, Arguments... arguments) {
   CheckpointBarrier::Wait();
   if (kCall != kNeither && Gate::IsOn()) TellGate(kCall, Named<kDefault>(StreamIn(arguments...)));
   const Real real = Original().*original;
-  return real != nullptr ? real(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+  const CUresult result = real != nullptr ? real(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) TellGateOf(result);
+  return result;
 }
 
 // A kernel's later launches pay for no guard: nothing in Call throws or holds anything. Each page
