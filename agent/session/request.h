@@ -14,6 +14,7 @@ struct Reply {
   UniqueFd other_fd;
   int usage_page = -1;        // An fd to send after that one. It lasts as long as the slice.
   bool frees_memory = false;  // The process counts on memory that was just given to the driver.
+  bool needs_mps = false;     // `other_fd` is to be the pipe directory of the slice's MPS server.
 };
 
 // A request from a known process, about one of its slice's GPUs. The slice is locked.

@@ -69,14 +69,17 @@ Result HandleCompute(const Request& request) {
   request.process.takes_turns.reset();
   request.process.takes_turns = context.seat->Join(fds[0].get(), fds[1].get());
   if (request.process.takes_turns == nullptr) return Result::kInvalid;
-  if (!context.open_mps || (request.head.flags & wire::kStarting) == 0) return Result::kOk;
-  if (absl::StatusOr<UniqueFd> pipes = context.open_mps(); pipes.ok()) {
-    request.reply.other_fd = *std::move(pipes);
-  } else {
-    context.Publish("NotConcurrent",
-                    "a process takes turns instead of using MPS: " + Message(pipes.status()), true);
-  }
+  request.reply.needs_mps = context.open_mps && (request.head.flags & wire::kStarting) != 0;
   return Result::kOk;
+}
+
+// A daemon may take seconds to start, so call it with the slice unlocked.
+UniqueFd OpenMps(const SliceContext& context) {
+  absl::StatusOr<UniqueFd> pipes = context.open_mps();
+  if (pipes.ok()) return *std::move(pipes);
+  context.Publish("NotConcurrent",
+                  "a process takes turns instead of using MPS: " + Message(pipes.status()), true);
+  return {};
 }
 
 constexpr std::pair<Op, Result (*)(const Request&)> kHandlers[] = {
@@ -116,6 +119,7 @@ Reply Session::Handle(wire::Message request) {
       ++slice.out_of_memory_answers;
   });
   for (const Lease& chunk : reply.chunks) reply.message.entries.push_back({chunk->id, chunk->size});
+  if (reply.needs_mps) reply.other_fd = OpenMps(slice_->context());
   if (reply.frees_memory) slice_->context().recorder->AwaitClosed();
   return reply;
 }
