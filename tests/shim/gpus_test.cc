@@ -1,5 +1,6 @@
 // Slices of several GPUs, and GPUs that a process can see though they aren't in its slice.
 
+#include "sim/install.h"
 #include "tests/shim/ways.h"
 
 namespace gpuslice::shim_test {
@@ -127,6 +128,16 @@ TEST_F(PeerAccess, CoversEarlierAndLaterMemoryUntilItIsRevoked) {
     EXPECT_OK(d.cuMemGetAddressRange(&base, nullptr, end));
     EXPECT_OK(d.cuMemFree(base));
   }
+}
+
+TEST_F(PeerAccess, MakesAFreeWaitForTheReadersWork) {
+  SKIP_UNLESS(UsesArena(), "otherwise the driver does the waiting");
+  const CUdeviceptr address = Allocate(kPage);
+  Enable(far, context);
+  const sim::Control control(DriverDir());
+  const uint64_t before = control.Calls("cuCtxSynchronize");
+  EXPECT_OK(d.cuMemFree(address));
+  EXPECT_EQ(control.Calls("cuCtxSynchronize") - before, 2);
 }
 
 TEST_F(PeerAccess, GoesOneWay) {

@@ -81,7 +81,7 @@ CUresult FreeTaken(Runtime& rt, LentPointer pointer, const Lender::Call& free, b
   Charge& charge = *pointer.charge;
   // The driver may also wait for the peers that can read it.
   const bool cache =
-      may_cache && pointer.reuse == Reuse::kMemory && !rt.peers.HasReaderOf(pointer.context);
+      may_cache && pointer.reuse == Reuse::kMemory && rt.peers.ReadersOf(pointer.context).empty();
   const CUresult result = cache ? rt.WaitBeforeFree(pointer.context) : free();
   if (result != CUDA_SUCCESS) {
     rt.lent.Add(pointer);
@@ -200,6 +200,10 @@ CUresult MemFree(Runtime& rt, decltype(&cuMemFree_v2) real, CUdeviceptr address)
   }
   const CUresult result = rt.WaitBeforeFree(allocation->context);
   if (result != CUDA_SUCCESS) return result;
+  if (rt.gpus.size() > 1) {
+    // A peer's own failure is for its own calls to report.
+    for (CUcontext reader : rt.peers.ReadersOf(allocation->context)) rt.WaitBeforeFree(reader);
+  }
   return rt.gpus[allocation->gpu].arena->Free(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -4,9 +4,13 @@
 
 namespace gpuslice::shim {
 
-bool Peers::HasReaderOf(CUcontext owner) {
+std::vector<CUcontext> Peers::ReadersOf(CUcontext owner) {
   const Lock lock(mutex_);
-  return std::ranges::count(links_, owner, &Link::owner) > 0;
+  std::vector<CUcontext> readers;
+  for (const Link& link : links_) {
+    if (link.owner == owner) readers.push_back(link.reader);
+  }
+  return readers;
 }
 
 CUresult Peers::Add(const Link& link) {

@@ -24,7 +24,7 @@ class Peers {
 
   explicit Peers(Apply apply) : apply_(std::move(apply)) {}
 
-  bool HasReaderOf(CUcontext owner);
+  std::vector<CUcontext> ReadersOf(CUcontext owner);
   CUresult Add(const Link& link);
   CUresult RemoveIf(const std::function<bool(const Link&)>& matches);
 
