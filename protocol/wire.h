@@ -89,8 +89,10 @@ enum class Result : uint8_t {
   kTooMany = 7,
   kWrongGpu = 8,
   kUnsupported = 9,  // An op or version that this agent doesn't know.
-  kBusy = 10,        // The slice makes too many requests. Nothing was done; repeat it shortly.
-  kDenied = 11,      // The process is not the slice's. The connection ends.
+  // The slice makes too many requests, or a query has met cached memory on its way back. Nothing
+  // was done; repeat it shortly.
+  kBusy = 10,
+  kDenied = 11,  // The process is not the slice's. The connection ends.
 };
 
 enum Flags : uint32_t {
@@ -158,7 +160,8 @@ struct Gauges {
     Bytes cached;  // Lent memory that the program has freed, and that it could return if asked.
     Bytes pooled;  // What its pools would have given back to the driver on a bare GPU.
   } freed[kMaxGpus];
-  int64_t recalls;  // How often it has carried out kRecall or kOverLimit.
+  int64_t recalls;           // How often it has carried out kRecall or kOverLimit.
+  Bytes arriving[kMaxGpus];  // Spare chunks that it has asked for, and `cached` doesn't show yet.
 };
 
 // One for each slice, shared by the agent and the slice's processes, so that these can tell the

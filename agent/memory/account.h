@@ -20,7 +20,7 @@ struct Account {
   // What it holds that the program has freed, and that counts as free.
   Bytes Unused() const { return unused + unused_loans; }
   // The most that it could give back if asked.
-  Bytes Returnable() const { return cached + cached_loans + trimmable + closed; }
+  Bytes Returnable() const { return cached + arriving + cached_loans + trimmable + closed; }
 
   // Returns the overhead that explains NVML's figure for the process; nullopt is "not listed".
   Bytes OverheadFor(std::optional<Bytes> measured) const;
@@ -42,6 +42,7 @@ struct Account {
   // As its gauges last showed them.
   Bytes unused = 0;
   Bytes cached = 0;
+  Bytes arriving = 0;
   Bytes unused_loans = 0;
   Bytes cached_loans = 0;
   Bytes trimmable = 0;

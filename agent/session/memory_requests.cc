@@ -107,6 +107,7 @@ Result HandleSettle(const Request& request) {
   SliceState& slice = request.slice;
   Share& share = request.share;
   Account& account = request.account();
+  if (request.head.loans.lent < account.loans.lent) request.process.recalled_at.reset();
   account.loans = request.head.loans;
   account.suspended = (request.head.flags & wire::kSuspended) != 0;
   slice.processes.Measure(share);

@@ -58,6 +58,7 @@ struct Process {
   std::optional<Time> recalled_at;  // Of the recall that it has yet to answer.
   int64_t recalls_answered = 0;     // As its gauges last showed it.
   std::jthread waker;               // See Host::RunThreadOfStopped.
+  Time woken_at;
   Kept kept;
   std::unordered_map<uint64_t, HeldChunk> leases;
 };

@@ -14,6 +14,7 @@ namespace {
 constexpr std::chrono::seconds kRecallPatience(1);
 // After this the agent looks whether it has been stopped.
 constexpr std::chrono::milliseconds kPromptAnswer(2);
+constexpr auto kLongestExit = 5 * kExitPatience;
 
 }  // namespace
 
@@ -37,8 +38,11 @@ wire::Result Reclaimer::TryToMakeRoom(Share& share, Share::Need need, uint32_t f
   if ((flags & wire::kTrial) != 0) return wire::Result::kOutOfMemory;
 
   const Bytes coming = (flags & wire::kLastTry) != 0 ? 0 : ComingBack(share);
-  if (coming < shortfall && budget_.GrowOnDemand(shortfall)) return wire::Result::kOk;
-  if (!ShouldWaitForCaches(shortfall, coming, budget_.Growable(), (flags & wire::kUpTo) != 0))
+  // Growth for chunks stays, so it is only for what the caches lack. That for a loan is trimmed.
+  if (coming < shortfall) budget_.GrowOnDemand(shortfall - (need.for_loan ? 0 : coming));
+  if (need.bytes <= share.Free()) return wire::Result::kOk;
+  if (!ShouldWaitForCaches(need.bytes - share.Free(), coming, budget_.Growable(),
+                           (flags & wire::kUpTo) != 0))
     return wire::Result::kOutOfMemory;
   Recall(share);
   return wire::Result::kRetry;
@@ -66,7 +70,9 @@ absl::Status Reclaimer::MakeRoomToShrink(Bytes each, bool last_try) {
 
 void Reclaimer::ReadGauges() {
   for (auto& [pid, process] : processes_) {
-    const std::optional<wire::Gauges> gauges = process.ReadGauges();
+    // What can't be recalled isn't free. A forked child keeps its dead parent's memory for good.
+    const bool deaf = !process.connected() && host_.Now() - process.since >= kLongestExit;
+    const std::optional<wire::Gauges> gauges = deaf ? wire::Gauges{} : process.ReadGauges();
     if (!gauges) continue;
     Bytes returnable = 0;
     for (size_t i = 0; i < budget_.shares().size(); ++i) {
@@ -75,6 +81,7 @@ void Reclaimer::ReadGauges() {
       account.unused =
           std::clamp<Bytes>(gauges->gpus[i].unused, 0, account.leased + account.stranded_bytes);
       account.cached = std::clamp<Bytes>(gauges->gpus[i].cached, 0, account.unused);
+      account.arriving = std::clamp<Bytes>(gauges->arriving[i], 0, account.leased);
       account.trimmable = std::clamp<Bytes>(gauges->loans[i].trimmable, 0, lent);
       account.cached_loans = std::clamp<Bytes>(gauges->freed[i].cached, 0, lent);
       account.unused_loans = account.cached_loans + std::clamp<Bytes>(gauges->freed[i].pooled, 0,
@@ -100,7 +107,7 @@ Bytes Reclaimer::ComingBack(Share& share) {
       account.closed = std::max<Bytes>(account.exported - held, 0);
     }
     if (!process.connected()) {
-      if (process.has_shim() && now - process.since < 5 * kExitPatience)
+      if (process.has_shim() && now - process.since < kLongestExit)
         bytes += account.leased + account.Charge();
     } else if (now - process.recalled_at.value_or(now) < kRecallPatience) {
       bytes += account.Returnable();
@@ -121,8 +128,12 @@ void Reclaimer::Recall(Share& share) {
     }
     if (!returnable) continue;
     if (!process.recalled_at) process.recalled_at = now;
-    if (now - *process.recalled_at >= kPromptAnswer && !process.waker.joinable())
-      process.waker = host_.RunThreadOfStopped(process.id, layout::kShimThread, kRecallPatience);
+    // A long answer outlasts its waker.
+    const bool waking = process.waker.joinable() && now - process.woken_at < kRecallPatience;
+    if (waking || now - *process.recalled_at < kPromptAnswer) continue;
+    process.waker = {};
+    process.waker = host_.RunThreadOfStopped(process.id, layout::kShimThread, kRecallPatience);
+    process.woken_at = now;
   }
 }
 

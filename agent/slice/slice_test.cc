@@ -144,6 +144,42 @@ TEST_F(SliceTest, CachedChunksAreRecalledForASibling) {
   EXPECT_EQ(sibling.Take(1_GiB), Result::kOk);
 }
 
+TEST_F(SliceTest, ASiblingWaitsForTheSparesOfABatchThatIsArriving) {
+  FakeProcess& taker = Join("a");
+  FakeProcess& sibling = Join("a");
+  taker.Show({.arriving = {1_GiB - kPage}});
+  ASSERT_EQ(taker.Take(1_GiB), Result::kOk);
+  EXPECT_EQ(sibling.Take(1536_MiB), Result::kRetry);
+  taker.Show({});
+  EXPECT_EQ(sibling.Take(1536_MiB), Result::kOutOfMemory);
+}
+
+TEST_F(SliceTest, AnAnswerThatMakesProgressIsWaitedFor) {
+  FakeProcess& slow = Join("a");
+  FakeProcess& sibling = Join("a");
+  ASSERT_EQ(slow.Lend(2_GiB), Result::kOk);
+  for (Bytes left = 2_GiB; left > 1_GiB; left -= 256_MiB) {
+    slow.Show({.freed = {{.cached = left}}});
+    ASSERT_EQ(sibling.Take(1_GiB), Result::kRetry);
+    host().Advance(600ms);
+    slow.loans[0].lent -= 256_MiB;
+    slow.Settle();
+  }
+}
+
+TEST_F(SliceTest, ASliceGrowsOnlyByWhatItsCachesLack) {
+  FakeProcess& hoarder = JoinGrowing(1_GiB, 3_GiB);
+  FakeProcess& sibling = Join("g");
+  ASSERT_EQ(hoarder.Take(1_GiB), Result::kOk);
+  const std::vector<wire::Entry> chunks = hoarder.answer.entries;
+  hoarder.ShowCached(1_GiB);
+  EXPECT_EQ(sibling.Take(1_GiB + kPage), Result::kRetry);
+  hoarder.ShowCached(0);
+  ASSERT_EQ(hoarder.Return(chunks), Result::kOk);
+  EXPECT_EQ(sibling.Take(1_GiB + kPage), Result::kOk);
+  EXPECT_EQ(Describe("g").bytes(), 1_GiB + 256_MiB);
+}
+
 TEST_F(SliceTest, AStoppedProcessIsNotWaitedForOrRobbed) {
   FakeProcess& stopped = Join("a");
   FakeProcess& sibling = Join("a");

@@ -48,12 +48,13 @@ bool UsagePublisher::IsMidReturn(Time now) {
         return wire::LoadWord(slot.returns_begun) != wire::LoadWord(slot.returns_ended);
       });
   returning_since_ = returning ? std::optional(returning_since_.value_or(now)) : std::nullopt;
-  return returning_since_ && now - *returning_since_ < std::chrono::milliseconds(100);
+  return_is_stuck_ = returning && now - *returning_since_ >= std::chrono::milliseconds(100);
+  return returning && !return_is_stuck_;
 }
 
 void UsagePublisher::Publish() {
   if (page_ == nullptr) return;
-  bool complete = true;
+  bool complete = !return_is_stuck_;
   size_t slots_used = 0;
   decltype(taken_) taken;
   for (const auto& [pid, process] : processes_) {

@@ -33,6 +33,7 @@ class UsagePublisher {
   wire::UsagePage* page_ = nullptr;  // Tenants can write it, so nothing is read from it.
   std::bitset<wire::UsagePage::kSlots> taken_;
   std::optional<Time> returning_since_;
+  bool return_is_stuck_ = false;  // Readers of the page would wait for it at every query.
 };
 
 }  // namespace gpuslice

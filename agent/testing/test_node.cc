@@ -299,8 +299,7 @@ void FakeProcess::Strand() {
   for (size_t gpu = 0; gpu < devices_.size(); ++gpu) UpdateNvml(gpu);
 }
 
-void FakeProcess::ShowCached(Bytes bytes) {
-  const wire::Gauges gauges{.gpus = {{.unused = bytes, .cached = bytes}}};
+void FakeProcess::Show(const wire::Gauges& gauges) {
   EXPECT_EQ(pwrite(gauges_.get(), &gauges, sizeof(gauges), 0), sizeof(gauges));
 }
 

@@ -130,7 +130,8 @@ class FakeProcess {
   // From now on NVML charges it for what it has mapped, as when no fd of those chunks is left.
   void Strand();
 
-  void ShowCached(Bytes bytes);
+  void ShowCached(Bytes bytes) { Show({.gpus = {{.unused = bytes, .cached = bytes}}}); }
+  void Show(const wire::Gauges& gauges);
   bool Recalled() const;
   // Ends, and leaves its connection open as if the agent had yet to notice.
   void DieUnnoticed();

@@ -239,13 +239,14 @@ def test_a_queue_runs_by_priority_and_no_pod_is_harmed(cluster):
     by_scheduler = preemptions(cluster, watch, "Preempted")
     by_node = preemptions(cluster, watch, "PreemptedForMemory")
     in_vain = [uids for uids in (*by_scheduler.values(), *by_node.values()) if uids - watch.ran]
+    evicted = cluster.events("default", reason="EvictedForMemory")
     refused = [name for name, status in watch.failed.items() if "reason" in status]
     print(f"""
 {PODS} Jobs in {time.monotonic() - began:.0f} s, with a queue for {queued_seconds:.0f} s
 failed pods: {len(watch.failed)}, of them at admission: {len(refused)}
 slices that grew: {log.count("Resized")}
 preempted: {len(by_scheduler)} by the scheduler, {len(by_node)} by the node, {len(in_vain)} in vain
-evicted for waiting: {len(cluster.events("default", reason="EvictedForMemory"))}
+evicted for waiting: {len(evicted)}
 seen in the node's line: {len(waits)} pods, of them passed over: {len(overtaken)}
 time in line: {spread(max(wait["until"] - wait["since"], 0) for wait in waits.values())}
 memory while there was a queue: {reserved / healthy:.1%} in slices, \
@@ -260,8 +261,9 @@ memory while there was a queue: {reserved / healthy:.1%} in slices, \
     assert not in_vain
     assert not overtaken
     if cluster.mode == "dra":
-        assert not by_scheduler and not by_node
+        assert not by_scheduler and not by_node and not evicted
+        assert not waits, "a pod was sent where it didn't fit"
     if LONG:
         assert "Resized" in log
         assert cluster.mode == "dra" or (by_scheduler and by_node)
-        assert reserved / healthy >= 0.9
+        assert reserved / healthy >= (0.93 if cluster.mode == "dra" else 0.9)

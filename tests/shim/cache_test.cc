@@ -178,13 +178,14 @@ TEST_F(Cache, ManyFirstAllocationsTakeFewRequests) {
   SKIP_UNLESS(Simulated(), "only the simulator counts calls");
   for (const int index : {0, 2}) {
     std::vector<Holding> held;
-    // The agent reads the GPU's free memory once for each cut.
-    EXPECT_LT(CallsOf("nvmlDeviceGetMemoryInfo",
-                      [&] {
-                        while (held.size() < 200) held.push_back(Ways()[index].take(6_MiB));
-                      }),
-              100)
-        << Ways()[index].name;
+    const auto began = std::chrono::steady_clock::now();
+    const uint64_t readings = CallsOf("nvmlDeviceGetMemoryInfo", [&] {
+      while (held.size() < 200) held.push_back(Ways()[index].take(6_MiB));
+    });
+    // The agent reads the GPU's free memory once for each cut, and its watchdog as time passes.
+    const auto watchdogs =
+        (std::chrono::steady_clock::now() - began) / std::chrono::milliseconds(20);
+    EXPECT_LT(readings, 100 + watchdogs) << Ways()[index].name;
     for (const Holding& holding : held) holding.release();
   }
 }
@@ -215,7 +216,8 @@ TEST_F(Cache, SizesThatAlternateEndUpCached) {
       EXPECT_OK(d.cuMemFree(Allocate(size)));
   };
   const char* function = UsesArena() ? "cuMemMap" : "cuMemAlloc";
-  for (int round = 0; round < 3; ++round) cycle();
+  // How soon depends on the sizes of the chunks that the agent has ready.
+  for (int round = 0; round < 8 && CallsOf(function, cycle) > 0;) ++round;
   EXPECT_EQ(CallsOf(function, cycle), 0);
 }
 

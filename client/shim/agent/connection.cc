@@ -181,7 +181,7 @@ std::optional<Answer> Connection::Exchange(Message& request, std::span<const int
     // An agent that refuses the connection says why, even if it is closed before we send.
     const bool sent = wire::Send(socket_.get(), request, fds) || errno == EPIPE;
     answer = sent ? Receive() : std::nullopt;
-  } while (answer && answer->head.result == Result::kBusy);
+  } while (answer && answer->head.result == Result::kBusy && request.head.op != Op::kQuery);
   if (answer && answer->head.version != wire::kVersion) answer->head.result = Result::kUnsupported;
   if (!answer) Disconnect();
   return answer;
@@ -215,6 +215,13 @@ std::optional<Answer> Connection::Ask(Message request) {
   for (bool repeated = false; AwaitAgent(); repeated = true) {
     std::optional<Answer> answer = Exchange(request);
     if (!answer) continue;
+    if (answer->head.result == Result::kBusy) {
+      // The query may be waiting for memory that another thread of this process is giving back.
+      lock.unlock();
+      std::this_thread::sleep_for(kBusyPause);
+      lock.lock();
+      continue;
+    }
     // The agent that didn't answer may have removed it.
     if (repeated && request.head.op == Op::kRemoveNamed && answer->head.result == Result::kNotFound)
       answer->head.result = Result::kOk;

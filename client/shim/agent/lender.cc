@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 namespace gpuslice::shim {
 
@@ -14,9 +15,14 @@ CUresult Lender::RequestWithRetries(size_t gpu, const std::function<CUresult(uin
   release_caches_(gpu, Extent::kShortfall);
   result = attempt(wire::kTrial);
   if (!lacks_room(result)) return result;
+  // While the agent only needs a moment, the rest of the cache stays.
+  Extent extent = result == kTryAgain ? Extent::kShortfall : Extent::kAll;
   for (RequestBackoff backoff;; std::this_thread::sleep_for(backoff.NextPause())) {
-    release_caches_(gpu, Extent::kAll);
+    if (backoff.last_try()) extent = Extent::kAll;
+    release_caches_(gpu, extent);
     result = attempt(backoff.last_try() ? uint32_t{wire::kLastTry} : 0);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && std::exchange(extent, Extent::kAll) != Extent::kAll)
+      continue;
     if (result != kTryAgain) return result;
     if (backoff.last_try()) return CUDA_ERROR_OUT_OF_MEMORY;
   }

@@ -67,18 +67,21 @@ CUresult Arena::Allocate(Bytes size, CUcontext context, uint32_t flags, CUdevice
   Evict(/*all=*/false);
   const Bytes pages = RoundUp(size, kPage);
   CUdeviceptr start = 0;
+  Lock lock(mutex_);
+  ++allocating_;
+  lock.unlock();
   const CUresult result = heap_.Allocate(pages, flags, start);
-  const Lock lock(mutex_);
-  if (result != CUDA_SUCCESS) {
-    Publish();
-    return result;
+  lock.lock();
+  if (result == CUDA_SUCCESS) {
+    Block& block = blocks_.try_emplace(start, Range{start, pages}).first->second;
+    in_use_ += pages;
+    PutBlock(block);
+    address = Place(size, context);
+    block.set_reused(false);
   }
-  Block& block = blocks_.try_emplace(start, Range{start, pages}).first->second;
-  in_use_ += pages;
-  PutBlock(block);
-  address = Place(size, context);
-  block.set_reused(false);
-  return CUDA_SUCCESS;
+  Publish();
+  if (--allocating_ == 0) wire::StoreWord(connection_.meter().gauges().arriving[gpu_], 0);
+  return result;
 }
 
 std::optional<Allocation> Arena::Find(CUdeviceptr address) {

@@ -64,7 +64,8 @@ class Arena {
       kPage};  // In the pages that have small allocations.
   std::unordered_map<Bytes, std::vector<Block*>> cache_ GPUSLICE_GUARDED_BY(mutex_);
   Bytes cached_ GPUSLICE_GUARDED_BY(mutex_) = 0;
-  Bytes in_use_ GPUSLICE_GUARDED_BY(mutex_) = 0;  // In blocks that aren't cached.
+  Bytes in_use_ GPUSLICE_GUARDED_BY(mutex_) = 0;    // In blocks that aren't cached.
+  int allocating_ GPUSLICE_GUARDED_BY(mutex_) = 0;  // Threads whose batch may be unpublished.
 };
 
 }  // namespace gpuslice::shim

@@ -68,6 +68,7 @@ CUresult Heap::Extend(Range tail, Bytes size, uint32_t flags) {
 
 CUresult Heap::Take(Bytes size, uint32_t flags, std::vector<Piece>& pieces) {
   const int64_t count = batches_.Next(size, connection_.meter().Room(gpu_).value_or(0));
+  if (count > 1) wire::StoreWord(connection_.meter().gauges().arriving[gpu_], (count - 1) * size);
   std::optional<Answer> answer = connection_.Ask({.head = {.op = wire::Op::kTake,
                                                            .gpu = static_cast<uint8_t>(gpu_),
                                                            .flags = flags,

@@ -13,6 +13,11 @@ void LoanCache::Count(size_t gpu, Bytes change) {
 
 void LoanCache::Put(const Kind& kind, Object object) {
   const Lock lock(mutex_);
+  Insert(kind, object);
+  Count(kind.gpu, kind.size);
+}
+
+void LoanCache::Insert(const Kind& kind, Object object) {
   entries_.emplace(++newest_, Entry{kind, object});
   by_kind_.emplace(kind, newest_);
   if (kind.context == nullptr) {
@@ -21,7 +26,6 @@ void LoanCache::Put(const Kind& kind, Object object) {
     pointers_.emplace(object, kind.size);
     has_pointers_ = true;
   }
-  Count(kind.gpu, kind.size);
 }
 
 LoanCache::Entry LoanCache::Extract(Age age) {
@@ -53,10 +57,15 @@ bool LoanCache::MakeBatch(const Kind& kind, const Make& make, Object& object) {
   std::vector<Object> made;
   for (Object next = 0; std::ssize(made) < count && make(next) == CUDA_SUCCESS;)
     made.push_back(next);
+  // The spares count before the loan closes, so that a sibling is always told to wait for them.
+  lock.lock();
+  Count(kind.gpu, std::max<Bytes>(std::ssize(made) - 1, 0) * kind.size);
+  lock.unlock();
   connection_.Settle(kind.gpu, {.lent = std::ssize(made) * kind.size, .open = -loan});
   if (made.empty()) return false;
   object = made.front();
-  for (; made.size() > 1; made.pop_back()) Put(kind, made.back());
+  lock.lock();
+  for (; made.size() > 1; made.pop_back()) Insert(kind, made.back());
   return true;
 }
 
@@ -95,7 +104,7 @@ bool LoanCache::PutCredit(size_t gpu, const wire::Loans& loans) {
   return ChangeCredit(gpu, loans.lent, loans.unlisted);
 }
 
-void LoanCache::Free(const std::vector<Entry>& entries) const {
+void LoanCache::Free(std::span<const Entry> entries) const {
   std::map<CUcontext, std::vector<CUdeviceptr>> pointers;
   for (const auto& [kind, object] : entries) {
     if (kind.context == nullptr) {
@@ -122,10 +131,19 @@ void LoanCache::ReleaseSome(size_t gpu, Bytes amount, bool only_pointers) {
   if (lent > 0) batches_.Reset();
   const UsageMeter::Returning returning(connection_.meter());
   lock.unlock();
-  Free(released);
-  connection_.Settle(gpu, {.lent = -lent - credit.lent, .unlisted = -credit.unlisted});
-  lock.lock();
-  Count(gpu, -lent - credit.unlisted);
+  // In parts, so that the agent sees a long answer making progress.
+  constexpr size_t kPart = 1024;
+  std::span<const Entry> rest = released;
+  for (wire::Loans repaid = credit; !rest.empty() || repaid != wire::Loans{}; repaid = {}) {
+    const std::span<const Entry> part = rest.first(std::min(rest.size(), kPart));
+    rest = rest.subspan(part.size());
+    Free(part);
+    Bytes size = 0;
+    for (const Entry& entry : part) size += entry.kind.size;
+    connection_.Settle(gpu, {.lent = -size - repaid.lent, .unlisted = -repaid.unlisted});
+    const Lock counting(mutex_);
+    Count(gpu, -size - repaid.unlisted);
+  }
 }
 
 void LoanCache::Release(size_t gpu, Bytes amount) { ReleaseSome(gpu, amount, false); }

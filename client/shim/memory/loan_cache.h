@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "base/mutex.h"
@@ -61,10 +62,12 @@ class LoanCache {
 
   bool TakeCached(const Kind& kind, Object& object);
   bool MakeBatch(const Kind& kind, const Make& make, Object& object);
+  // Neither of these counts it.
+  void Insert(const Kind& kind, Object object) GPUSLICE_REQUIRES(mutex_);
   Entry Extract(Age age) GPUSLICE_REQUIRES(mutex_);
   bool ChangeCredit(size_t gpu, Bytes lent, Bytes unlisted);
   void ReleaseSome(size_t gpu, Bytes amount, bool only_pointers);
-  void Free(const std::vector<Entry>& entries) const;
+  void Free(std::span<const Entry> entries) const;
   void Count(size_t gpu, Bytes change) GPUSLICE_REQUIRES(mutex_);
 
   const Driver& driver_;

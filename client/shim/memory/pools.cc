@@ -123,7 +123,8 @@ void Pools::Publish() {
       if (pool.gpu != gpu || pool.shared) continue;
       kept += pool.figures.kept();
       const Bytes idle = pool.figures.idle();
-      if (idle > pool.untrimmable) trimmable += RoundDown(idle, kPoolStep);
+      // What counts as free must be recalled, even if an earlier trim came too soon for it.
+      trimmable += idle > pool.untrimmable ? RoundDown(idle, kPoolStep) : pool.figures.kept();
     }
     wire::StoreWord(meter.gauges().loans[gpu].trimmable, trimmable);
     meter.SetUnused(gpu, UsageMeter::kPools, kept);
