@@ -50,7 +50,8 @@ enum class Op : uint8_t {
   kClaim = 6,
   // gpu, loans, bytes; flags: kUpTo -> bytes: what was added to the open loans.
   kBorrow = 7,
-  // gpu, loans; flags: kAnnounced, kSuspended -> flags: kOverLimit, kContended, kUnsettled.
+  // gpu, loans; flags: kAnnounced, kSuspended -> flags: kOverLimit, kRecalling, kContended,
+  // kUnsettled.
   kSettle = 8,
   kExport = 9,        // gpu, token, entries: held chunks, which the pod's processes may now import.
   kUnexport = 10,     // token
@@ -111,6 +112,8 @@ enum Flags : uint32_t {
   kUsagePage = 2048,  // The process will keep a slot of the UsagePage up to date.
   kHostPids = 4096,
   kStarting = 8192,  // The process has yet to call cuInit.
+  // The slice is past its size until cached memory is back, and the program could reuse that first.
+  kRecalling = 16384,
 };
 
 // What the driver has allocated for a process on one GPU, as far as the process knows.

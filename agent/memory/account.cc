@@ -1,6 +1,7 @@
 #include "agent/memory/account.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace gpuslice {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 constexpr Bytes kUnlistedCost = 8_MiB;
 // For a process that NVML never lists, as in some sandboxes.
 constexpr Bytes kContextGuess = 640_MiB;
+constexpr std::chrono::seconds kLongestUnstatedFree(1);
 
 }  // namespace
 
@@ -18,6 +20,22 @@ Bytes Account::OverheadFor(std::optional<Bytes> measured) const {
   // The calls under way have used anything from none to all of their loans.
   const Bytes most = RoundUp(*measured + kUnlistedCost, kPage) - loans.lent - stranded_bytes;
   return std::max<Bytes>(std::clamp(overhead, most - loans.open, most), 0);
+}
+
+bool Account::SetOverhead(Bytes measured, Time now) {
+  if (now - dipped_at > kLongestUnstatedFree) dip = 0;
+  if (measured < overhead) dipped_at = now;
+  dip = std::max<Bytes>(dip + overhead - measured, 0);
+  return std::exchange(overhead, measured) != measured;
+}
+
+// While another call has a loan open, no measurement could show that the overhead is too low.
+void Account::Restate(const wire::Loans& stated, Time now) {
+  if (now - dipped_at > kLongestUnstatedFree) dip = 0;
+  const Bytes explained = std::clamp<Bytes>(loans.lent - stated.lent, 0, dip);
+  overhead += explained;
+  dip -= explained;
+  loans = stated;
 }
 
 }  // namespace gpuslice

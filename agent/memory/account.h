@@ -24,6 +24,10 @@ struct Account {
 
   // Returns the overhead that explains NVML's figure for the process; nullopt is "not listed".
   Bytes OverheadFor(std::optional<Bytes> measured) const;
+  // Takes a new result of that. Returns whether it differs.
+  bool SetOverhead(Bytes measured, Time now);
+  // Takes the totals in a message of the process's.
+  void Restate(const wire::Loans& stated, Time now);
 
   wire::Loans loans;  // As the process last stated them.
   Time opened_at;     // When `loans.open` last grew.
@@ -32,6 +36,9 @@ struct Account {
   Bytes stranded_bytes = 0;
   // What only NVML knows the size of: contexts, modules, arrays, local memory.
   Bytes overhead = 0;
+  // How far that has lately fallen. It does when NVML shows a free that has yet to be stated.
+  Bytes dip = 0;
+  Time dipped_at;
   // Its charge when the slice was last within its size, and what calls have announced since.
   Bytes accepted = 0;
   bool listed = false;

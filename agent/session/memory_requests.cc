@@ -77,7 +77,7 @@ Result HandleBorrow(const Request& request) {
   const uint32_t flags = request.head.flags;
   const bool up_to = (flags & wire::kUpTo) != 0;
   Bytes amount = RoundUp(request.head.bytes, kPage);
-  request.account().loans = request.head.loans;
+  request.account().Restate(request.head.loans, request.now());
 
   // Calls of unknown cost are what the slack is for.
   const Bytes size_before = share.size();
@@ -108,7 +108,7 @@ Result HandleSettle(const Request& request) {
   Share& share = request.share;
   Account& account = request.account();
   if (request.head.loans.lent < account.loans.lent) request.process.recalled_at.reset();
-  account.loans = request.head.loans;
+  account.Restate(request.head.loans, request.now());
   account.suspended = (request.head.flags & wire::kSuspended) != 0;
   slice.processes.Measure(share);
   uint32_t& flags = request.reply.message.head.flags;
@@ -119,6 +119,7 @@ Result HandleSettle(const Request& request) {
     slice.reclaimer.Recall(share);
     const Bytes over = share.LiveOverdraft();
     if (over > 0 && !slice.budget.GrowOverExcess(share, over, 0)) flags |= wire::kOverLimit;
+    if (over == 0 && slice.reclaimer.ExpectsCaches(share)) flags |= wire::kRecalling;
     if ((request.head.flags & wire::kAnnounced) != 0 && over <= kMostAnnounced)
       account.accepted = account.Charge();
   }

@@ -19,11 +19,13 @@ namespace {
 
 Result HandleQuery(SliceState& slice, const wire::Head& head, wire::Message& answer) {
   if (head.gpu >= slice.budget.shares().size()) return Result::kNotFound;
-  if (slice.publisher.IsMidReturn(slice.context.host.Now())) return Result::kBusy;
+  auto mid_return = [&] { return slice.publisher.IsMidReturn(slice.context.host.Now()); };
+  if (mid_return()) return Result::kBusy;
   Share& share = *slice.budget.shares()[head.gpu];
   slice.processes.Reap();
   slice.processes.Measure(share);
   slice.reclaimer.ReadGauges();
+  if (mid_return()) return Result::kBusy;  // One may have begun before NVML was read.
   answer.text = share.card().uuid();
   answer.head.bytes = share.size();
   answer.head.used = std::min(share.Used(), share.size());

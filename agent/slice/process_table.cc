@@ -162,8 +162,8 @@ void ProcessTable::Measure(Share& share) {
   if (const auto sample = empty() ? std::nullopt : share.card().device().Processes()) {
     for (auto& [pid, account] : loans.accounts()) {
       const std::optional<Bytes> figure = MemoryOf(pid, *sample);
-      const Bytes overhead = account.OverheadFor(figure);
-      if (std::exchange(account.overhead, overhead) != overhead) changed.push_back(pid);
+      if (account.SetOverhead(account.OverheadFor(figure), context_.host.Now()))
+        changed.push_back(pid);
       account.listed = figure.has_value();
       account.ever_listed |= account.listed;
     }

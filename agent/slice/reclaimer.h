@@ -23,6 +23,8 @@ class Reclaimer {
   void ReadGauges();
   // Tells the processes to give back what they have cached.
   void Recall(Share& share);
+  // Whether any of them has some, and can be expected to answer.
+  bool ExpectsCaches(Share& share) { return ComingBack(share) > share.loans().Protected(); }
 
  private:
   wire::Result TryToMakeRoom(Share& share, Share::Need need, uint32_t flags, pid_t asking);

@@ -27,6 +27,15 @@ TEST(Account, AnOpenLoanIsNotChargedTwice) {
   EXPECT_EQ(account.OverheadFor(612_MiB + 1_GiB), 620_MiB);
 }
 
+TEST(Account, AFreeThatNvmlShowsFirstIsNotCreditedTwice) {
+  const Time now;
+  Account account{.loans = {.lent = 256_MiB, .open = 1_GiB}, .overhead = 520_MiB};
+  account.SetOverhead(account.OverheadFor(512_MiB), now);  // The 256 MiB have been freed.
+  account.Restate({.open = 1_GiB}, now);
+  account.SetOverhead(account.OverheadFor(512_MiB), now);
+  EXPECT_EQ(account.Charge(), 520_MiB + 1_GiB);
+}
+
 TEST(Account, AProcessThatNvmlNeverListsIsChargedAGuess) {
   Account account{.loans = {.contexts = 2}};
   EXPECT_GT(account.OverheadFor(std::nullopt), 2 * kContext);
@@ -165,6 +174,17 @@ TEST_F(SliceTest, AnAnswerThatMakesProgressIsWaitedFor) {
     slow.loans[0].lent -= 256_MiB;
     slow.Settle();
   }
+}
+
+TEST_F(SliceTest, ACallThatOnlyCachedMemoryCoversIsToldToWaitForIt) {
+  FakeProcess& hoarder = Join("a");
+  FakeProcess& caller = Join("a");
+  ASSERT_EQ(hoarder.Take(2_GiB), Result::kOk);
+  hoarder.ShowCached(1_GiB);
+  ASSERT_TRUE(caller.Allocate(100_MiB));
+  EXPECT_EQ(caller.Settle(), wire::kRecalling);
+  hoarder.ShowCached(0);  // Its program has used the memory again.
+  EXPECT_EQ(caller.Settle(), wire::kOverLimit);
 }
 
 TEST_F(SliceTest, ASliceGrowsOnlyByWhatItsCachesLack) {

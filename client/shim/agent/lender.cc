@@ -92,7 +92,12 @@ CUresult Lender::Lend(size_t gpu, const wire::Loans& charge, const Call& call, u
 }
 
 CUresult Lender::Announce(size_t gpu, const Undo& undo, int contexts, bool had_loan) {
-  const uint32_t flags = connection_.Settle(gpu, {.contexts = contexts}, /*announced=*/true);
+  uint32_t flags = connection_.Settle(gpu, {.contexts = contexts}, /*announced=*/true);
+  for (RequestBackoff backoff; undo && (flags & wire::kRecalling) != 0 && !backoff.last_try();) {
+    release_caches_(gpu, Extent::kShortfall);
+    std::this_thread::sleep_for(backoff.NextPause());
+    flags = connection_.Settle(gpu, {}, /*announced=*/true);
+  }
   if ((flags & wire::kOverLimit) == 0 || !undo) return CUDA_SUCCESS;
   // With no loan, nothing has yet made this process give back its caches, and the agent's figure
   // for them may be out of date.
