@@ -4,6 +4,7 @@ import json
 import os
 import re
 import select
+import shlex
 import shutil
 import signal
 import socket
@@ -17,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = (ROOT / os.environ.get("GPUSLICE_BUILD_DIR", "build")).resolve()
 GPUSLICE = BUILD / "bin/gpuslice"
 TENANT = BUILD / "testbin/tenant"
+NEIGHBOUR = shlex.split(os.environ.get("GPUSLICE_NEIGHBOUR", ""))
 MIB, GIB = 1 << 20, 1 << 30
 
 
@@ -92,8 +94,8 @@ class Program:
 class Agent:
     """A gpuslice-agent with a state directory and a metrics port of its own."""
 
-    def __init__(self, *flags, keeper=False, files=None, build=BUILD):
-        """`files` limits how many the agent may have open."""
+    def __init__(self, *flags, keeper=False, files=None, build=BUILD, alone=False):
+        """`files` limits how many the agent may have open. With `alone`, it gets no NEIGHBOUR."""
         self.state = Path(tempfile.mkdtemp(prefix="gpuslice-test-"))
         self.state.chmod(0o755)
         # While this stays bound the kernel gives the port to nobody else, even between restarts.
@@ -105,21 +107,28 @@ class Agent:
         self.build = build
         self.programs = []
         self.keeper = keeper
+        self.neighbour = None
+        self._alone = alone
         self._prefix = ("prlimit", f"--nofile={files}") if files else ()
 
     def __enter__(self):
         if self.keeper:
             self.start_keeper()
         self.start()
+        if NEIGHBOUR and not self._alone:
+            self.neighbour = self.run("--memory 2Gi --name busy-neighbour", *NEIGHBOUR)
+            eventually(lambda: (self.slice("busy-neighbour") or {}).get("pids"), "the neighbour")
         return self
 
     def __exit__(self, *error):
+        neighbour_failed = self.neighbour and self.neighbour.process.poll() is not None
         for program in self.programs:
             program.kill()
         print(self.log())
         self.daemon.process.terminate()
         try:
             assert self.daemon.wait(30) in (0, -signal.SIGKILL), self.log()
+            assert not neighbour_failed, self.neighbour.errors()
         finally:
             self.daemon.kill()
             if self.keeper:

@@ -20,7 +20,7 @@ def test_doctor_accepts_the_driver(start_agent):
 
 def test_a_drain_lets_go_of_the_card_and_the_driver(start_agent):
     free = card.free_bytes()
-    agent = start_agent("--only-gpus", "0", keeper=True)
+    agent = start_agent("--only-gpus", "0", keeper=True, alone=True)
     tenant = agent.tenant("--memory 2Gi")
     assert tenant.do("alloc a 512") == "ok"
     assert card.free_bytes() < GIB

@@ -80,7 +80,7 @@ def start_all(agent, commands):
 
 @pytest.fixture(scope="class")
 def running(commands, bare):
-    with Agent("--only-gpus", "0", "--on-demand", keeper=True) as agent:
+    with Agent("--only-gpus", "0", "--on-demand", keeper=True, alone=True) as agent:
         programs = start_all(agent, commands)
         yield agent, programs, reports_of(programs)
 

@@ -14,7 +14,9 @@ SECONDS = int(os.environ.get("GPUSLICE_SOAK_SECONDS", "60"))
 
 def test_full_jobs_are_neither_killed_nor_refused_inside_their_budgets(start_agent):
     agent = start_agent("--only-gpus", "0", keeper=True)
-    each = agent.status()["gpus"][0]["capacity_bytes"] // SLICES // (2 * MIB) * 2
+    before = agent.status()
+    gpu = before["gpus"][0]
+    each = (gpu["capacity_bytes"] - gpu["reserved_bytes"]) // SLICES // (2 * MIB) * 2
     jobs = [
         agent.run(f"--memory {each}Mi", *card.python("full_job.py", seed, SECONDS))
         for seed in range(SLICES)
@@ -30,4 +32,4 @@ def test_full_jobs_are_neither_killed_nor_refused_inside_their_budgets(start_age
     assert all(report["rounds"] > 0 for report in reports)
     assert [job.wait() for job in jobs] == [0] * SLICES
     assert "OverLimit" not in agent.log()
-    eventually(lambda: not agent.status()["slices"], "the slices to end")
+    eventually(lambda: len(agent.status()["slices"]) == len(before["slices"]), "the slices to end")

@@ -39,7 +39,8 @@ def test_every_kind_of_work_goes_on_and_takes_turns(agent):
     assert [program.wait() for program in programs] == [0] * len(KINDS)
 
 
-def test_a_slice_that_is_alone_is_charged_and_never_waits(agent):
+def test_a_slice_that_is_alone_is_charged_and_never_waits(start_agent):
+    agent = start_agent("--only-gpus", "0", keeper=True, alone=True)
     go_on(start(agent, "kernels"))
     eventually(lambda: agent.slice("kernels")["gpu_seconds"] > 1, "its time to be counted", 10)
     assert agent.slice("kernels")["wait_seconds"] == 0
