@@ -50,20 +50,29 @@ spec:
         'gpus': string((variables.gpus.filter(e, size(e) == 2 && e[0] == c.name).map(e, e[1])
         + variables.gpus.filter(e, size(e) == 1).map(e, e[0]) + ['1'])[0]),
         'name': string(size(c.name) > 40 ? c.name.substring(0, 36) + '{{ $i }}' + string(i) : c.name),
+        'role': {{ if $i }}c.?restartPolicy.orValue('') == 'Always' ? 'sidecar' : 'init'{{ else }}'main'{{ end }},
         'claims': has(c.resources.claims) ? 'some' : 'none'})
         {{- end }})
         .filter(a, a.gib.matches('^[1-9][0-9]{0,3}$') && int(a.gib) <= 5000 && a.gpus.matches('^[+]?0*([1-9]|1[0-6])$'))
-        .map(a, {'path': string(a.path), 'claims': string(a.claims),
+        .map(a, {'path': string(a.path), 'claims': string(a.claims), 'role': string(a.role),
+        'gib': string(a.gib), 'gpus': string(int(a.gpus)),
         'name': string('gpuslice-' + a.gib + 'x' + string(int(a.gpus)) + '-' + a.name)})
+    # An init container has ended before the main ones start, so it can use one of their claims.
+    - name: uses
+      expression: >-
+        variables.asks.map(a, {'path': string(a.path), 'name': string((variables.asks
+        .filter(m, a.role == 'init' && m.role == 'main' && m.gpus == a.gpus && int(m.gib) >= int(a.gib))
+        + [a])[0].name)})
   mutations:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
           (has(object.spec.resourceClaims) ? [] : [JSONPatch{op: 'add', path: '/spec/resourceClaims', value: []}])
-          + variables.asks.map(a, JSONPatch{op: 'add', path: '/spec/resourceClaims/-',
+          + variables.asks.filter(a, variables.uses.exists(u, u.name == a.name))
+          .map(a, JSONPatch{op: 'add', path: '/spec/resourceClaims/-',
           value: {'name': string(a.name), 'resourceClaimTemplateName': '{{ $v.domain }}'}})
           + variables.asks.filter(a, a.claims == 'none').map(a, JSONPatch{op: 'add', path: a.path + '/claims', value: []})
-          + variables.asks.map(a, JSONPatch{op: 'add', path: a.path + '/claims/-', value: {'name': a.name}})
+          + variables.uses.map(u, JSONPatch{op: 'add', path: u.path + '/claims/-', value: {'name': u.name}})
           {{- range list "limits" "requests" }}
           + variables.asks.map(a, JSONPatch{op: 'remove', path: a.path + '/{{ . }}/{{ $v.domain }}~1memory-gib'})
           {{- end }}
