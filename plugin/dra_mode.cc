@@ -9,8 +9,8 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "control/agent_client.h"
-#include "plugin/deviceplugin/metrics.h"
 #include "plugin/dra/claim_reconciler.h"
+#include "plugin/dra/claim_restorer.h"
 #include "plugin/dra/publisher.h"
 #include "plugin/dra/service.h"
 #include "plugin/dra/templates.h"
@@ -20,6 +20,7 @@
 #include "plugin/node_files.h"
 #include "plugin/scheduling/metadata_writer.h"
 #include "plugin/slices/annotations.h"
+#include "plugin/slices/metrics.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -33,14 +34,14 @@ constexpr absl::Duration kBindingTime = absl::Milliseconds(500);
 // A kubelet can fail to read a claim that is very new, and tries again only after a minute or when
 // the pod changes. Marking the pod as waiting is such a change.
 absl::Status UpdateMetadata(const DraNode& node, const std::string& node_name,
-                            const Promises& promises, MetadataWriter& writer,
+                            const Promises& unmade, MetadataWriter& writer,
                             const std::stop_token& stop) {
   NodeSnapshot snapshot{node.domain, node_name, node.api, node.events, stop, absl::Now()};
   ASSIGN_OR_RETURN(snapshot.status, node.agent.GetStatus());
   snapshot.pods = node.pods->All().value_or(Pods());
   std::set<std::string> waiting;
-  for (const v1::SliceSpec& spec : promises) {
-    if (spec.group().empty() || FindLiveSlice(snapshot.status, spec.id()) != nullptr) continue;
+  for (const v1::SliceSpec& spec : unmade) {
+    if (FindLiveSlice(snapshot.status, spec.id()) != nullptr) continue;
     node.line.Join(spec, absl::UnavailableError("it has yet to be prepared"));
     waiting.insert(spec.id());
   }
@@ -78,10 +79,10 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
       events.Record({.reason = "NotPublished", .message = Message(result), .warning = true});
     return result;
   });
+  ClaimPromises promises(node, files->promises);
   MetadataWriter metadata_writer;
   Worker marking(absl::Seconds(5), [&](const std::stop_token& stop) {
-    return UpdateMetadata(node, options.node_name, files->promises.Read().value_or(Promises()),
-                          metadata_writer, stop);
+    return UpdateMetadata(node, options.node_name, promises.Unmade(), metadata_writer, stop);
   });
   Worker charging(absl::Seconds(2),
                   [&](const std::stop_token& stop) { return quotas.Sync(absl::Now(), stop); });
@@ -99,14 +100,17 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
     publishing.WakeAndWait(absl::Seconds(2));
     absl::SleepFor(kBindingTime);
   };
-  ClaimReconciler reconciler(node, state_dir / kClaimStateFile, files->promises, options.burst,
-                             announce);
+  ClaimReconciler reconciler(node, state_dir / kClaimStateFile, promises, options.burst, announce);
   reconciling.emplace(absl::Seconds(2), [&](const std::stop_token& stop) {
     absl::Status status = reconciler.Sync(absl::Now(), preparer.Pending(), stop);
     if (quotas.HasUnanswered()) charging.Wake();
     return status;
   });
   const absl::Cleanup stop_reconciling = [&] { reconciling.reset(); };
+  ClaimRestorer restorer(node, preparer);
+  const Worker restoring(absl::Seconds(2), [&](const std::stop_token& stop) {
+    return restorer.Sync(absl::Now(), promises.Unmade(), stop);
+  });
   auto react = [&] {
     reconciling->Wake();
     publishing.Wake();

@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "common/files.h"
 #include "plugin/deviceplugin/grant.h"
-#include "plugin/deviceplugin/metrics.h"
 #include "plugin/deviceplugin/offer.h"
+#include "plugin/slices/metrics.h"
 #include "protos/device_plugin.pb.h"
 
 namespace gpuslice::plugin {

@@ -8,17 +8,13 @@
 #include "absl/time/time.h"
 #include "base/mutex.h"
 #include "plugin/deviceplugin/grant.h"
+#include "plugin/slices/token_count.h"
 
 namespace gpuslice::plugin {
 
 // The device list. No token is ever unhealthy: the scheduler would preempt pods to make up for it,
 // and the kubelet would fail those that were scheduled before the node's status showed it.
 using Offer = Tokens;
-
-struct TokenCount {
-  int offered = 0;
-  int unusable = 0;  // Of those, how many stand for memory that no pod could have now.
-};
 
 // Hands the latest offer to the streams that send it to the kubelet. Thread-safe.
 class OfferBoard {

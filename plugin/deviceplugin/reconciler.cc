@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "plugin/deviceplugin/identity.h"
 #include "plugin/deviceplugin/supply.h"
+#include "plugin/slices/slice_user.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -34,6 +35,16 @@ void ReportIfLost(const Node& node, const Grant& grant, const v1::Status& status
       *pod, grant.container, "SliceFailed",
       "the slice has ended, as it does when its GPU is gone; see the gpuslice agent's log. The "
       "container gets a new, empty one when it restarts"));
+}
+
+// A slice from the time of DRA has no grant, and lasts as long as a pod has its claim.
+bool IsClaimed(const Node& node, const v1::Slice* slice) {
+  if (slice == nullptr || slice->spec().tenant().claim().empty() || node.pods == nullptr)
+    return false;
+  const std::optional<Pods> pods = node.pods->All();
+  if (!pods) return true;
+  const std::optional<SliceUser> user = FindUser(slice->spec(), *pods);
+  return user && !user->pod->finished;
 }
 
 }  // namespace
@@ -128,13 +139,14 @@ absl::Status Reconciler::ReleaseEnded(const std::vector<Grant>& grants, const v1
     const bool has_slice =
         grant != nullptr &&
         (live.contains(id) || HasSlice(status, grants, grant->pod_uid, grant->tokens));
-    if (has_slice) continue;
+    if (has_slice || IsClaimed(node_, FindLiveSlice(status, id))) continue;
     node_.specs.Remove(id);
     if (grant != nullptr) ReportIfLost(node_, *grant, status);
   }
   for (const v1::Slice& slice : status.slices()) {
     const std::string& id = slice.spec().id();
-    if (!IsPodSliceId(id) || slice.ending() || held.contains(id)) continue;
+    if (!IsPodSliceId(id) || slice.ending() || held.contains(id) || IsClaimed(node_, &slice))
+      continue;
     RETURN_IF_ERROR(node_.agent.ReleaseSlice(id));
     spdlog::info("released slice {} of {}", id, Quote(slice.spec().name()));
   }

@@ -30,7 +30,7 @@ Supply CountSupply(const v1::Status& status) {
     const Bytes growth = std::max<Bytes>(slice.bytes() - slice.spec().bytes(), 0);
     for (const v1::Share& share : slice.shares()) {
       grown[share.gpu_uuid()] += growth / slice.shares_size();
-      if (!IsPodSliceId(slice.spec().id())) {
+      if (!IsPodSliceId(slice.spec().id()) || !slice.spec().tenant().claim().empty()) {
         foreign[share.gpu_uuid()] += (slice.bytes() - growth) / slice.shares_size();
       } else if (!slice.ending()) {
         requested[share.gpu_uuid()] += slice.spec().bytes() / slice.shares_size();

@@ -30,13 +30,24 @@ absl::Status ClaimPromises::Update(const v1::Status& status, const std::stop_tok
       }
       v1::SliceSpec spec = SpecOf(claims_[key]);
       spec.set_group(uid);
+      spec.mutable_tenant()->set_namespace_(pod.name_space);
       spec.mutable_tenant()->set_container(use.container);
+      spec.mutable_tenant()->set_claim(name);
       if (spec.bytes() > 0) by_id[spec.id()] = spec;
     }
   }
   Promises promises;
   for (auto& [id, spec] : by_id) promises.push_back(std::move(spec));
-  return file_.Write(promises);
+  absl::Status written = file_.Write(promises);
+  std::erase_if(promises, [](const v1::SliceSpec& spec) { return spec.group().empty(); });
+  const Lock lock(mutex_);
+  unmade_ = std::move(promises);
+  return written;
+}
+
+Promises ClaimPromises::Unmade() const {
+  const Lock lock(mutex_);
+  return unmade_;
 }
 
 }  // namespace gpuslice::plugin

@@ -17,16 +17,6 @@ constexpr int kStateVersion = 1;
 // Until the kubelet has unprepared a claim, it gives it to further pods without asking again.
 constexpr absl::Duration kUnpreparePatience = absl::Seconds(30);
 
-// Returns one of the node's pods that has the slice, or null.
-const Pod* UserOf(const v1::SliceSpec& spec, const Pods& pods) {
-  const v1::Tenant& tenant = spec.tenant();
-  if (const auto first = pods.find(spec.group()); first != pods.end()) return &first->second;
-  for (const auto& [uid, pod] : pods) {
-    if (pod.name_space == tenant.namespace_() && pod.claims.contains(tenant.claim())) return &pod;
-  }
-  return nullptr;
-}
-
 bool HasRoom(const v1::Status& status, const v1::Slice& slice, Bytes size) {
   return std::ranges::none_of(status.gpus(), [&](const v1::Gpu& gpu) {
     return std::ranges::count(slice.shares(), gpu.uuid(), &v1::Share::gpu_uuid) > 0 &&
@@ -100,15 +90,17 @@ absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::s
   for (const v1::Slice& slice : status.slices()) {
     const v1::SliceSpec& spec = slice.spec();
     if (!IsPodSliceId(spec.id()) || slice.ending()) continue;
-    const Pod* user = UserOf(spec, *pods);
-    if (user == nullptr) {
+    const std::optional<SliceUser> user = FindUser(spec, *pods);
+    // A pod that has finished stays in the API server, but its claim doesn't stay allocated.
+    if (!user || user->pod->finished) {
       const absl::Time since = without_pod[spec.id()] =
           without_pod_since_.try_emplace(spec.id(), now).first->second;
       if (now - since >= kUnpreparePatience) result.Update(ReleaseIfUnused(spec, stop));
     }
-    if (user == nullptr || spec.tenant().claim().empty()) continue;
+    if (!user || spec.tenant().claim().empty()) continue;
     const int64_t gib = RoundUp(spec.bytes(), 1_GiB) / 1_GiB;
-    claims[ChargeKey(spec.id())] = {.pod = *user, .held = gib, .target = gib, .purpose = "claim"};
+    claims[ChargeKey(spec.id())] = {
+        .pod = *user->pod, .held = gib, .target = gib, .purpose = "claim"};
   }
   without_pod_since_ = std::move(without_pod);
   claims.merge(pending);

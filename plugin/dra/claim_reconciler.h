@@ -21,13 +21,13 @@ class ClaimReconciler {
   using AnnounceGrowth = std::function<void(const std::string& slice_id, Bytes size)>;
 
   // With `burst`, growth isn't charged to the quotas.
-  ClaimReconciler(DraNode node, fs::path state_file, PromiseFile promises, bool burst,
+  ClaimReconciler(DraNode node, fs::path state_file, ClaimPromises& promises, bool burst,
                   AnnounceGrowth announce)
       : node_(std::move(node)),
         state_file_(std::move(state_file)),
         burst_(burst),
         announce_(std::move(announce)),
-        promises_(node_, std::move(promises)),
+        promises_(promises),
         resizer_(node_, burst ? nullptr : &node_.quotas) {}
 
   // `pending` is from the ClaimPreparer. Does as much as it can, and returns the first error.
@@ -42,7 +42,7 @@ class ClaimReconciler {
   const fs::path state_file_;
   const bool burst_;
   const AnnounceGrowth announce_;
-  ClaimPromises promises_;
+  ClaimPromises& promises_;
   Resizer resizer_;
   bool out_of_touch_ = true;  // With the agent, whose events may have gone unheard.
   std::map<std::string, AppliedSizes> applied_;

@@ -1,4 +1,5 @@
 #include "plugin/dra/claim_reconciler.h"
+#include "plugin/dra/claim_restorer.h"
 #include "plugin/dra/publisher.h"
 #include "plugin/testing/fake_cluster.h"
 #include "tests/temp_dir.h"
@@ -59,9 +60,10 @@ class DraTest : public testing::Test {
   QuotaBook quotas_{cluster_, kDomain, "node"};
   const DraNode node_{{kDomain, agent_, &pods_, events_, line_}, cluster_, specs_, quotas_};
   const PromiseFile promises_{dir_.path(), "boot"};
+  ClaimPromises claim_promises_{node_, promises_};
   std::vector<Bytes> announced_;
   ClaimReconciler reconciler_{
-      node_, dir_.path() / "dra.json", promises_, /*burst=*/true,
+      node_, dir_.path() / "dra.json", claim_promises_, /*burst=*/true,
       [this](const std::string&, Bytes size) { announced_.push_back(size); }};
   std::optional<ShimStore> shims_;
   std::optional<ClaimPreparer> preparer_;
@@ -131,6 +133,52 @@ TEST_F(DraTest, ASliceEndsOnlyOnceItsClaimIsKnownToHaveGone) {
   EXPECT_TRUE(Sync().ok());
   EXPECT_TRUE(agent_.status.slices().empty());
   EXPECT_TRUE(specs_.List().value().empty());
+}
+
+TEST_F(DraTest, AFinishedPodsSliceEndsEvenIfItIsNeverUnprepared) {
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  pods_.pods["pod"].ending = pods_.pods["pod"].finished = true;
+  cluster_.objects.erase(kClaimPath);
+  for (int pass = 0; pass < 3; ++pass) EXPECT_TRUE(Sync().ok());
+  EXPECT_TRUE(agent_.status.slices().empty());
+}
+
+TEST_F(DraTest, ASharedSliceFollowsTheOldestPodThatHasNotEnded) {
+  Allocate({{"gpu-0", "10Gi"}});
+  pods_.pods["heir"] = {.uid = "heir",
+                        .name_space = "team",
+                        .name = "heir",
+                        .annotations = {{kTarget, "server=16Gi"}},
+                        .containers = {"server"},
+                        .claims = {{"gpu", {"server"}}}};
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  EXPECT_EQ(agent_.status.slices(0).bytes(), 10_GiB);
+  pods_.pods["pod"].ending = true;
+  ASSERT_TRUE(Sync().ok());
+  EXPECT_EQ(agent_.status.slices(0).bytes(), 16_GiB);
+}
+
+TEST_F(DraTest, ASliceThatIsLostUnderItsPodIsMadeAgain) {
+  ClaimRestorer restorer(node_, *preparer_);
+  auto passes = [&] {
+    for (int pass = 0; pass < 2; ++pass) {
+      ASSERT_TRUE(Sync().ok());
+      ASSERT_TRUE(restorer.Sync(now_, claim_promises_.Unmade(), {}).ok());
+    }
+  };
+  Allocate({{"gpu-0", "10Gi"}});
+  passes();
+  EXPECT_TRUE(agent_.status.slices().empty()) << "the first one is for the kubelet to ask for";
+  pods_.pods["pod"].started = {"main"};
+  passes();
+  EXPECT_EQ(agent_.status.slices_size(), 1);
+  EXPECT_THAT(specs_.List().value(), testing::ElementsAre(SliceIdOfClaim(kClaimUid)));
+
+  ASSERT_TRUE(preparer_->Unprepare(kClaimUid).ok());
+  cluster_.objects.erase(kClaimPath);
+  passes();
+  EXPECT_TRUE(agent_.status.slices().empty());
 }
 
 TEST_F(DraTest, AClaimIsPromisedItsMemoryOnceItsPodIsOnTheNode) {

@@ -37,6 +37,7 @@ struct Pod {
   Controller controller;
   bool pinned = false;  // Its creator chose the node, and not the scheduler.
   bool ending = false;  // It is being deleted, or has finished.
+  bool finished = false;
 
   int32_t priority = 0;
   std::string priority_class;

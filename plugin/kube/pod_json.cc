@@ -45,7 +45,8 @@ void ReadSpec(const Json& spec, const std::string& resource, Pod& pod) {
 
 void ReadStatus(const Json& status, Pod& pod) {
   const std::string phase = status.value("phase", "");
-  pod.ending |= phase == "Succeeded" || phase == "Failed";
+  pod.finished = phase == "Succeeded" || phase == "Failed";
+  pod.ending |= pod.finished;
   for (const Json& condition : status.value("conditions", Json::array())) {
     pod.preempted |= condition.value("reason", "") == "PreemptionByScheduler" &&
                      condition.value("status", "") == "True";

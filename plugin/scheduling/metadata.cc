@@ -11,6 +11,7 @@
 #include "plugin/kube/keys.h"
 #include "plugin/kube/names.h"
 #include "plugin/scheduling/preemption_plan.h"
+#include "plugin/slices/slice_user.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -129,11 +130,12 @@ NodeMetadata NoNodeMetadata(const std::string& domain) {
 
 Entries PlanPodAnnotations(const NodeSnapshot& snapshot, const std::string& uid) {
   std::map<std::string, std::string> gpus, sizes;  // By container.
+  const Pod& pod = snapshot.pods.at(uid);
   for (const v1::Slice& slice : snapshot.status.slices()) {
-    if (slice.spec().group() != uid || slice.ending()) continue;
-    const std::string& container = slice.spec().tenant().container();
-    sizes[container] = SizeText(slice.bytes());
-    gpus[container] =
+    const std::optional<std::string> container = ContainerWith(slice.spec(), uid, pod);
+    if (!container || slice.ending()) continue;
+    sizes[*container] = SizeText(slice.bytes());
+    gpus[*container] =
         absl::StrJoin(slice.shares(), "+",
                       [](std::string* text, const v1::Share& share) { *text += share.gpu_uuid(); });
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "plugin/slices/slice_user.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -15,11 +16,14 @@ constexpr char kRecovered[] = "GpuRecovered";
 void Record(const Context& context, const v1::Slice* slice, Event event) {
   if (slice != nullptr) {
     if (!IsPodSliceId(slice->spec().id())) return;
-    const Pod pod = context.PodOf(slice->spec());
+    const bool may_be_shared = context.pods != nullptr && !slice->spec().tenant().claim().empty();
+    const Pods pods = may_be_shared ? context.pods->All().value_or(Pods()) : Pods();
+    const std::optional<SliceUser> user = FindUser(slice->spec(), pods);
+    const Pod pod = user ? *user->pod : context.PodOf(slice->spec());
     event.pod_uid = pod.uid;
     event.name_space = pod.name_space;
     event.pod = pod.name;
-    event.container = slice->spec().tenant().container();
+    event.container = user ? user->container : slice->spec().tenant().container();
   }
   if (event.reason == kRecovered) event.ends = kUnhealthy;
   context.events.Record(event);

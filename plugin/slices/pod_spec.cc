@@ -46,8 +46,9 @@ std::optional<Event> WarnOfSandbox(const Pod& pod, const std::string& container)
                    Quote(pod.runtime_class)));
 }
 
-void FollowCompute(const Context& context, const Pod& pod, v1::Slice& slice) {
-  const std::string container = slice.spec().tenant().container();
+void FollowCompute(const Context& context, const SliceUser& user, v1::Slice& slice) {
+  const Pod& pod = *user.pod;
+  const std::string& container = user.container;
   const ComputeSettings settings = ReadCompute(pod, container, context.domain);
   for (const absl::Status& status : {settings.limit_percent.status(), settings.priority.status()}) {
     if (!status.ok())

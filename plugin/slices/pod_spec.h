@@ -5,6 +5,7 @@
 #include <string>
 
 #include "plugin/slices/context.h"
+#include "plugin/slices/slice_user.h"
 
 namespace gpuslice::plugin {
 
@@ -19,6 +20,6 @@ std::optional<Event> WarnOfSandbox(const Pod& pod, const std::string& container)
 
 // Brings a running slice's compute settings in line with its pod's annotations, and reports those
 // that can't be followed.
-void FollowCompute(const Context& context, const Pod& pod, v1::Slice& slice);
+void FollowCompute(const Context& context, const SliceUser& user, v1::Slice& slice);
 
 }  // namespace gpuslice::plugin

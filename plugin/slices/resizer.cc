@@ -35,13 +35,13 @@ void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
   for (v1::Slice& slice : *status.mutable_slices()) {
     const std::string id = slice.spec().id();
     if (!IsPodSliceId(id) || slice.ending()) continue;
-    const auto pod = pods->find(slice.spec().group());
-    if (pod == pods->end()) continue;
-    FollowCompute(context_, pod->second, slice);
+    const std::optional<SliceUser> user = FindUser(slice.spec(), *pods);
+    if (!user) continue;
+    FollowCompute(context_, *user, slice);
 
     AppliedSizes current{slice.spec().bytes(), 0};
     if (applied.contains(id) && !IsAsMade(slice)) current = applied[id];
-    changes.push_back({&slice, &pod->second, current, ReadWanted(pod->second, slice, current)});
+    changes.push_back({&slice, *user, current, ReadWanted(*user, slice, current)});
   }
   AskQuotas(changes, std::move(others));
 
@@ -61,7 +61,7 @@ void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
       applied[id] = wanted;
     } else if (!absl::IsUnavailable(resized.status())) {
       refusals_[id] = {wanted, now + kResizeRetryInterval};
-      context_.events.Record(Event::Warning(*change.pod, slice.spec().tenant().container(),
+      context_.events.Record(Event::Warning(*change.user.pod, change.user.container,
                                             "ResizeRefused", Message(resized.status())));
     }
   }
@@ -69,12 +69,13 @@ void Resizer::Apply(absl::Time now, const SizeCheck& check, v1::Status& status,
 
 void Resizer::AskQuotas(const std::vector<Change>& changes, Growths growths) const {
   if (quotas_ == nullptr) return;
-  for (const auto& [slice, pod, current, wanted] : changes) {
+  for (const auto& [slice, user, current, wanted] : changes) {
     const int64_t held =
         GibPastRequest(*slice, std::max(slice->bytes(), slice->spec().max_bytes()));
     const int64_t target = GibPastRequest(*slice, wanted.target);
     const int64_t ceiling = GibPastRequest(*slice, wanted.ceiling);
-    if (held + target + ceiling > 0) growths[slice->spec().id()] = {*pod, held, target, ceiling};
+    if (held + target + ceiling > 0)
+      growths[slice->spec().id()] = {*user.pod, held, target, ceiling};
   }
   quotas_->Ask(std::move(growths));
 }
@@ -95,7 +96,7 @@ AppliedSizes Resizer::WithinQuotas(const Change& change) const {
     const Bytes size =
         sizes.target != change.wanted.target ? change.wanted.target : change.wanted.ceiling;
     context_.events.Record(Event::Warning(
-        *change.pod, slice.spec().tenant().container(), "ResizeRefused",
+        *change.user.pod, change.user.container, "ResizeRefused",
         absl::StrCat("cannot grow to ", FormatSize(size), ": ",
                      full ? "" : "it isn't known whether the namespace's quota allows that: ",
                      Message(allowance->refusal))));
@@ -103,9 +104,10 @@ AppliedSizes Resizer::WithinQuotas(const Change& change) const {
   return sizes;
 }
 
-AppliedSizes Resizer::ReadWanted(const Pod& pod, const v1::Slice& slice,
+AppliedSizes Resizer::ReadWanted(const SliceUser& user, const v1::Slice& slice,
                                  AppliedSizes applied) const {
-  const std::string& container = slice.spec().tenant().container();
+  const Pod& pod = *user.pod;
+  const std::string& container = user.container;
   // The pod watcher says it only when the pod changes, and Events expire.
   ReportMisspeltAnnotations(pod, context_.domain, context_.events);
   const Sizes sizes =

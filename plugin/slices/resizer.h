@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "plugin/slices/context.h"
 #include "plugin/slices/quota_book.h"
+#include "plugin/slices/slice_user.h"
 
 namespace gpuslice::plugin {
 
@@ -44,7 +45,7 @@ class Resizer {
 
   struct Change {
     v1::Slice* slice;
-    const Pod* pod;
+    SliceUser user;
     AppliedSizes current;
     AppliedSizes wanted;
   };
@@ -53,7 +54,8 @@ class Resizer {
   // Returns as much of the change as the namespace's quotas allow.
   AppliedSizes WithinQuotas(const Change& change) const;
   // An annotation that is wrong leaves its size as it is in `applied`.
-  AppliedSizes ReadWanted(const Pod& pod, const v1::Slice& slice, AppliedSizes applied) const;
+  AppliedSizes ReadWanted(const SliceUser& user, const v1::Slice& slice,
+                          AppliedSizes applied) const;
   absl::StatusOr<v1::Slice> Resize(const SizeCheck& check, const v1::Slice& slice,
                                    AppliedSizes from, AppliedSizes to) const;
 

@@ -92,13 +92,13 @@ class Cluster:
         )
         if mode == "dra":
             eventually(self.devices, "the node's ResourceSlice")
-            eventually(self._makes_claims, "the one-line request to become a claim")
+            eventually(self.makes_claims, "the one-line request to become a claim")
         else:
             eventually(lambda: self.allocatable() == self.offered, "the node to offer its memory")
-            eventually(lambda: not self._makes_claims(), "the one-line request to stay as it is")
+            eventually(lambda: not self.makes_claims(), "the one-line request to stay as it is")
         eventually(lambda: not self.taints(), "the node to have no taint")
 
-    def _makes_claims(self):
+    def makes_claims(self):
         pod = {"metadata": {"name": "probe"}, "spec": {"containers": [container("main", 1)]}}
         stored = self.api("/api/v1/namespaces/default/pods?dryRun=All", "POST", pod)
         return "resourceClaims" in stored["spec"]

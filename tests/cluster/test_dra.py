@@ -1,7 +1,9 @@
 """The DRA driver, with claims and with the one-line request."""
 
+import time
+
 import pytest
-from cluster import RESOURCE_API, container, total
+from cluster import RESOURCE_API, STATE, container, total
 from harness import GIB, eventually
 
 MODE = "dra"
@@ -52,7 +54,10 @@ def test_a_pod_is_sent_only_where_it_fits(cluster, way):
             assert total(pod.running().ask("info")) == gib * GIB
         pods.append(pod)
     assert node_of(pods[2]) is None
-    pods[0].delete("--wait=false")
+    pods[0].delete()
+    freed = time.monotonic()
+    eventually(lambda: pods[2].status()["phase"] == "Running", "the third to start")
+    print(f"with {way}, it ran {time.monotonic() - freed:.2f} s after the first had gone")
     assert total(pods[2].running().ask("info")) == 50 * GIB
     assert cluster.allocatable() == 0
 
@@ -67,6 +72,9 @@ def test_containers_and_pods_that_share_a_claim_share_its_slice(cluster):
     first.delete()
     assert second.ask("alloc c 3072") == "ok"
     assert list(cluster.sizes().values()) == [6 * GIB]
+    second.annotate(f"{TARGET}=8Gi")
+    second.event("Resized", "to 8 GiB")
+    eventually(lambda: second.shows("memory") == "main=8Gi", "the pod to show its size")
 
 
 def test_each_container_gets_its_own_size_and_gpus_in_any_namespace(cluster):
@@ -76,13 +84,60 @@ def test_each_container_gets_its_own_size_and_gpus_in_any_namespace(cluster):
         "pair",
         container("wide", 10),
         container("narrow", 3),
-        initContainers=[container("first", 2, command=["tenant", "info"])],
+        initContainers=[container("first", 4, command=["tenant", "info"])],
         namespace="brand-new",
         annotations={"GPUslice.io/gpus": " Wide = 2\r\n"},
     ).running()
-    assert total(pod.logs("first")[0]) == 2 * GIB
+    assert total(pod.logs("first")[0]) == 4 * GIB
     assert (pod.ask("devices", "wide"), total(pod.ask("info", "wide"))) == ("2", 5 * GIB)
     assert (pod.ask("devices", "narrow"), total(pod.ask("info", "narrow"))) == ("1", 3 * GIB)
+
+
+def test_an_init_container_uses_the_claim_of_a_container_that_is_large_enough(cluster):
+    load = ["tenant", "publish weights 64", "fill weights 42", "commit weights"]
+    pod = cluster.create(
+        "warm",
+        container("small", 2),
+        container("main", 60),
+        initContainers=[
+            container("sidecar", 3, restartPolicy="Always"),
+            container("loader", 50, command=load),
+        ],
+    ).running()
+    assert pod.ask("open weights") == pod.ask("check weights 42") == "ok"
+    sizes = {"small": 2, "main": 60, "sidecar": 3}
+    assert cluster.sizes() == {f"default/warm/{name}": gib * GIB for name, gib in sizes.items()}
+
+
+def test_a_container_restarts_after_its_slice_was_lost(cluster):
+    pod = cluster.tenant("bereft", 2, restartPolicy="Always").running()
+    daemons = [cluster.daemon_container(name) for name in ("agent", "keeper")]
+    cluster.sandbox.run("rm", f"{STATE}/ledger")
+    for daemon in daemons:
+        cluster.kill(daemon)
+    pod.event("SliceFailed", "gets a new, empty one")
+    pod.crash()
+    assert total(pod.ask("info")) == 2 * GIB
+
+
+def test_programs_run_on_through_a_change_of_mode(cluster):
+    def change_to(mode):
+        cluster.mode = mode
+        cluster.upgrade(HELM_VALUES)
+
+    whole = capacity_mib(cluster)
+    claimed = cluster.tenant("claimed", 10, "alloc kept 64", "fill kept 7").running()
+    change_to("deviceplugin")
+    eventually(cluster.allocatable, "the device plugin's offer")
+    eventually(lambda: not cluster.makes_claims(), "the one-line request to stay as it is")
+    counted = cluster.tenant("counted", 6, "alloc kept 64", "fill kept 8").running()
+    assert claimed.ask("check kept 7") == claimed.ask("alloc more 1024") == "ok"
+    change_to("dra")
+    eventually(lambda: capacity_mib(cluster) == whole - 6 * 1024, "its memory to be left out")
+    eventually(lambda: cluster.allocatable() == 0, "the device plugin's offer to end")
+    eventually(cluster.makes_claims, "the one-line request to become a claim")
+    assert claimed.ask("check kept 7") == claimed.ask("alloc last 1024") == "ok"
+    assert counted.ask("check kept 8") == counted.ask("alloc last 1024") == "ok"
 
 
 def test_the_doctor_knows_this_mode(cluster):

@@ -22,6 +22,7 @@ pytestmark = [
 VALUES = "image.repository=localhost/gpuslice,image.tag=test"
 DAEMONS = ("-n", "gpuslice", "daemonset/gpuslice")
 PIPE = "/dev/shm/commands"
+SERVE = ("sh", "-c", 'mkfifo "$0" && PYTHONUNBUFFERED=1 exec "$@" <>"$0"', PIPE)
 
 
 class Node:
@@ -59,6 +60,23 @@ class Node:
 
     def start(self, name, gib, *command):
         self.kubectl("create", "-f", "-", input=json.dumps(self.pods.manifest(name, gib, command)))
+
+    def start_with_claim(self, name, gib, *command):
+        request = {
+            "deviceClassName": "gpuslice.io",
+            "capacity": {"requests": {"memory": f"{gib}Gi"}},
+        }
+        claim = {
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceClaim",
+            "metadata": {"name": name},
+            "spec": {"devices": {"requests": [{"name": "gpu", "exactly": request}]}},
+        }
+        pod = self.pods.manifest(name, gib, command)
+        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": name}]
+        pod["spec"]["containers"][0]["resources"] = {"claims": [{"name": "gpu"}]}
+        for manifest in (claim, pod):
+            self.kubectl("create", "-f", "-", input=json.dumps(manifest))
 
     def reports(self, name):
         """Returns the JSON objects that a pod has printed."""
@@ -102,7 +120,7 @@ def image_archive(tmp_path_factory):
 @pytest.fixture(scope="module")
 def node(image_archive):
     os.environ.setdefault("KUBE_SANDBOX_STATUS", "2s")
-    with Sandbox() as sandbox:
+    with Sandbox(dra=True) as sandbox:
         sandbox.script("load-image", image_archive)
         node = Node(sandbox)
         try:
@@ -124,8 +142,7 @@ def test_the_node_offers_its_gpus_and_passes_the_charts_own_test(node):
 
 
 def test_a_pod_trains_through_a_neighbours_excess_a_resize_and_a_restart(node):
-    serve = ("sh", "-c", 'mkfifo "$0" && PYTHONUNBUFFERED=1 exec "$@" <>"$0"', PIPE)
-    node.start("job", 4, *serve, *card.python("resizable.py"))
+    node.start("job", 4, *SERVE, *card.python("resizable.py"))
     node.start("greedy", 10, *card.python("train.py", "--exceed"))
     assert node.ask("job", "alloc 4096") == (False, 4 * GIB)
     (greedy,) = eventually(lambda: node.reports("greedy"), "the greedy pod to train", 120)
@@ -142,4 +159,19 @@ def test_a_pod_trains_through_a_neighbours_excess_a_resize_and_a_restart(node):
     assert node.ask("job", "alloc 4096") == (False, 8 * GIB)
 
     node.kubectl("delete", "pod", "job")
+    eventually(lambda: not node.status()["slices"], "every slice to end")
+
+
+def test_a_pod_with_a_claim_trains_through_a_resize(node):
+    node.helm("upgrade", ROOT / "helm/gpuslice", "--set", f"{VALUES},mode=dra")
+    node.kubectl("rollout", "status", *DAEMONS, "--timeout=120s")
+    node.await_daemons()
+    node.start_with_claim("claimant", 4, *SERVE, *card.python("resizable.py"))
+    assert node.ask("claimant", "alloc 4096") == (False, 4 * GIB)
+
+    node.kubectl("annotate", "pod", "claimant", "gpuslice.io/target-memory=8Gi")
+    eventually(lambda: node.ask("claimant", "check") == (True, 8 * GIB), "the slice to grow")
+    assert node.ask("claimant", "alloc 4096") == node.ask("claimant", "check") == (True, 8 * GIB)
+
+    node.kubectl("delete", "pod", "claimant")
     eventually(lambda: not node.status()["slices"], "every slice to end")

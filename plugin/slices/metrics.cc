@@ -1,4 +1,4 @@
-#include "plugin/deviceplugin/metrics.h"
+#include "plugin/slices/metrics.h"
 
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "plugin/deviceplugin/offer.h"
+#include "plugin/slices/token_count.h"
 
 namespace gpuslice::plugin {
 
