@@ -85,7 +85,10 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::A
     const size_t gpu = page_->streams[i].gpu;
     seen.running = phase == Phase::kRunning && (more || seen.unchanged_for < kUnmarkedWork) &&
                    gpu < gpus.size();
-    if (seen.running) running.set(gpus[gpu]);
+    if (seen.running) {
+      running.set(gpus[gpu]);
+      activity.longest_run = std::max(activity.longest_run, seen.unchanged_for);
+    }
     if (more && phase == Phase::kIdle)
       activity.pending_for =
           std::min(activity.pending_for.value_or(seen.unchanged_for), seen.unchanged_for);

@@ -16,6 +16,7 @@ constexpr double kLimitRest = 0.02;
 // After this, a kernel that is still running may be waiting for work behind the gate.
 constexpr double kLongestWaitForItself = 0.02;
 constexpr double kShortestPatience = 0.0005;
+constexpr double kMemoryOfOverruns = 0.75;
 
 double Weight(const Contender& slice) {
   return slice.settings.weight * (slice.settings.priority == Priority::kLow ? kLowWeight : 1);
@@ -33,18 +34,25 @@ double Patience(const Contender& slice) {
 }
 
 // A stream seems to run until its next mark. That mark, or its kernel's end, may be waiting for
-// another of the slice's streams, which is at the closed gate. Such time is not charged, or the
-// slice would never earn the turn that it needs to go on.
+// another of the slice's streams, which is at the closed gate. A slice that paid for such time as
+// it passed would never earn the turn that it needs to go on.
+bool MayBeBlocked(const Contender& slice) {
+  return !slice.open && slice.activity.at_gate && slice.overrun > Patience(slice);
+}
+
+// Work that has outlasted an opening of the gate is really on the GPU.
 double Running(const Contender& slice, size_t gpu) {
-  const bool blocked = !slice.open && slice.activity.at_gate && slice.overrun > Patience(slice);
-  return blocked ? 0 : slice.activity.running[gpu];
+  const bool idle = MayBeBlocked(slice) && slice.activity.longest_run <= slice.since_opening;
+  return idle ? 0 : slice.activity.running[gpu];
 }
 
 void TimeOverrun(Contender& slice, double elapsed) {
+  slice.since_opening = elapsed + (slice.open && !slice.was_open ? 0 : slice.since_opening);
+  slice.was_open = slice.open;
   const bool finished = slice.activity.finished;
   if (slice.overrun > 0 && (finished || slice.open)) {
     const double overrun = std::exchange(slice.overrun, 0);
-    slice.usual_overrun = std::max(finished ? overrun : 0, 0.75 * slice.usual_overrun);
+    slice.usual_overrun = std::max(finished ? overrun : 0, kMemoryOfOverruns * slice.usual_overrun);
   }
   slice.overrun = !slice.open && SeemsToRun(slice) ? slice.overrun + elapsed : 0;
 }
@@ -98,11 +106,16 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
     slice.used += ran * elapsed;
     busiest = std::max(busiest, ran);
   });
+  const double deferring = MayBeBlocked(slice) ? busiest * elapsed : 0;
+  const double longest_run = slice.activity.longest_run;
+  const bool ended = longest_run < std::exchange(slice.deferred_for, longest_run);
+  const double due = (ended ? std::exchange(slice.deferred, 0) : 0) - deferring;
+  slice.deferred += deferring;
   // With nobody else to owe, a debt fades.
-  slice.balance += contested > 0 ? change * elapsed / contested : elapsed;
+  slice.balance += contested > 0 ? change * elapsed / contested - due : elapsed;
 
   const double limit = slice.settings.limit;
-  slice.allowance = limit < 1 ? std::clamp(slice.allowance + (limit - busiest) * elapsed,
+  slice.allowance = limit < 1 ? std::clamp(slice.allowance + (limit - busiest) * elapsed - due,
                                            -limit * kLongestRest, limit * kLimitWindow)
                               : 0;
   if (slice.activity.has_work && !slice.open && busiest == 0) slice.waited += elapsed;

@@ -5,6 +5,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 
@@ -42,7 +43,8 @@ struct Activity {
   bool has_work = false;
   bool at_gate = false;
   std::array<uint16_t, wire::kMaxGpus> running{};  // How many of its processes, on each GPU.
-  bool finished = false;  // Work that was running at the last look has ended since.
+  bool finished = false;   // Work that was running at the last look has ended since.
+  double longest_run = 0;  // Of the streams that run, the longest time since a mark.
   double unchanged_for = 0;
   // How long the latest stream that waits for something else than the gate has done so.
   std::optional<double> pending_for;
@@ -62,6 +64,12 @@ struct Contender {
   // How long its work has run on behind the closed gate, and how long it lately took to end there.
   double overrun = 0;
   double usual_overrun = kQuantum;
+  // Time that it has used while it may have been waiting for its own gate. It counts against its
+  // share and its limit once the work that used it has ended.
+  double deferred = 0;
+  double deferred_for = 0;  // That work's Activity::longest_run.
+  double since_opening = std::numeric_limits<double>::infinity();
+  bool was_open = true;
   bool has_turn = false;
   bool at_limit = false;
   bool within_share = true;

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <random>
 #include <vector>
@@ -69,6 +70,7 @@ class Model {
       activity.running[gpu] =
           program.gpus[gpu] && (program.left > 0 || program.one_queue) ? program.processes : 0;
     activity.finished = program.finished;
+    activity.longest_run = activity.unchanged_for;
   }
 
   void Advance(Program& program) {
@@ -200,31 +202,46 @@ TEST_P(TurnsProperty, AStreamThatWaitsForItsOwnSlicesGateIsNotChargedForIt) {
   EXPECT_NEAR(neighbour.contender.used / neighbour.done, 1, 0.1);
 }
 
-// Each of two processes runs graphs, and one is often at the gate while the other's still runs.
-TEST_P(TurnsProperty, LongGraphsOfTwoProcessesKeepToALimit) {
+// Two processes of a slice with a limit of 30% run graphs of these lengths, and one is often at the
+// gate while the other's still runs.
+void ExpectLimitToHoldFor(std::array<double, 2> lengths, double tolerance) {
+  constexpr double kSeconds = 60;
   Contender slice{.settings = {.limit = 0.3}, .activity = {.gpus = 1}};
-  const std::array lengths = {Between(0.05, 0.2), Between(0.05, 0.2)};
   std::array<double, 2> left{};
+  std::array<double, 2> age{};
+  auto count = [&] { return std::ranges::count_if(left, [](double each) { return each > 0; }); };
   Activity& activity = slice.activity;
   double busy = 0;
-  for (double now = 0; now < 30; now += kTick) {
+  for (int tick = 0; tick < kSeconds / kTick; ++tick) {
     Decide(std::array{&slice});
-    const bool starts = slice.open && std::ranges::min(left) <= 0;
+    const bool starts = slice.open && count() < 2;
     for (size_t i = 0; i < 2 && slice.open; ++i) left[i] = left[i] > 0 ? left[i] : lengths[i];
-    auto count = [&] { return std::ranges::count_if(left, [](double each) { return each > 0; }); };
     const auto running = count();
-    for (double& each : left) each -= running > 0 ? kTick / static_cast<double>(running) : 0;
+    for (size_t i = 0; i < 2 && running > 0; ++i) {
+      left[i] -= kTick / static_cast<double>(running);
+      age[i] = left[i] > 0 ? age[i] + kTick : 0;
+    }
     busy += running > 0 ? kTick : 0;
     activity.has_work = true;
     activity.finished = count() < running;
     activity.at_gate = count() < 2;
     activity.running[0] = static_cast<uint16_t>(count());
+    activity.longest_run = std::ranges::max(age);
     activity.unchanged_for =
         starts || activity.finished || running == 0 ? 0 : activity.unchanged_for + kTick;
     Account(std::array{&slice}, kTick);
   }
-  EXPECT_NEAR(busy / 30, 0.3, 0.03);
-  EXPECT_NEAR(slice.used / busy, 1, 0.05);
+  EXPECT_NEAR(busy / kSeconds, 0.3, 0.3 * tolerance);
+  EXPECT_NEAR(slice.used / busy, 1, tolerance);
+}
+
+TEST_P(TurnsProperty, LongGraphsOfTwoProcessesKeepToALimit) {
+  ExpectLimitToHoldFor({Between(0.05, 0.2), Between(0.05, 0.2)}, 0.05);
+}
+
+// A graph that ends just after the next opening looks like a blocked stream, so this is less exact.
+TEST_P(TurnsProperty, LongGraphsBesideShortKernelsKeepToALimit) {
+  ExpectLimitToHoldFor({std::exp2(Between(-7, 0)), Between(0.0003, 0.002)}, 0.4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, TurnsProperty, testing::Range(0, 12));

@@ -109,7 +109,10 @@ def test_a_context_that_has_faulted_is_charged_no_more(agent):
     eventually(lambda: times(agent)["faulty"][0] > 0.2, "it to be charged")
     agent.simulator("fail", "cuCtxSynchronize", "700")
     assert tenant.do("sync") == "CUDA_ERROR_ILLEGAL_ADDRESS"
-    eventually(lambda: times(agent)["faulty"][0] == times(agent)["faulty"][0], "the charge to end")
+    hog(agent, "--name other --memory 2Gi")
+    before = times(agent)["faulty"][0]
+    eventually(lambda: times(agent)["other"][0] > 0.3, "the neighbour to be charged")
+    assert times(agent)["faulty"][0] < before + 0.1
 
 
 def test_low_priority_gets_what_is_left(agent):
