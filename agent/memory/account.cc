@@ -24,8 +24,12 @@ Bytes Account::OverheadFor(std::optional<Bytes> measured) const {
 
 bool Account::SetOverhead(Bytes measured, Time now) {
   if (now - dipped_at > kLongestUnstatedFree) dip = 0;
-  if (measured < overhead) dipped_at = now;
-  dip = std::max<Bytes>(dip + overhead - measured, 0);
+  // What Restate has put back may have been a real fall, and is then no new one.
+  const Bytes fall = overhead - measured;
+  const Bytes change = fall > 0 ? std::max<Bytes>(fall - restored, 0) : fall;
+  if (fall > 0 || loans.open == 0) restored = 0;
+  if (change > 0) dipped_at = now;
+  dip = std::max<Bytes>(dip + change, 0);
   return std::exchange(overhead, measured) != measured;
 }
 
@@ -34,6 +38,7 @@ void Account::Restate(const wire::Loans& stated, Time now) {
   if (now - dipped_at > kLongestUnstatedFree) dip = 0;
   const Bytes explained = std::clamp<Bytes>(loans.lent - stated.lent, 0, dip);
   overhead += explained;
+  restored += explained;
   dip -= explained;
   loans = stated;
 }

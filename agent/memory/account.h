@@ -39,6 +39,7 @@ struct Account {
   // How far that has lately fallen. It does when NVML shows a free that has yet to be stated.
   Bytes dip = 0;
   Time dipped_at;
+  Bytes restored = 0;  // Of such falls, what has been put back and not yet measured.
   // Its charge when the slice was last within its size, and what calls have announced since.
   Bytes accepted = 0;
   bool listed = false;

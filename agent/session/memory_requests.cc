@@ -119,7 +119,8 @@ Result HandleSettle(const Request& request) {
     slice.reclaimer.Recall(share);
     const Bytes over = share.LiveOverdraft();
     if (over > 0 && !slice.budget.GrowOverExcess(share, over, 0)) flags |= wire::kOverLimit;
-    if (over == 0 && slice.reclaimer.ExpectsCaches(share)) flags |= wire::kRecalling;
+    if ((flags & wire::kOverLimit) == 0 && share.Free() < 0 && slice.reclaimer.ExpectsCaches(share))
+      flags |= wire::kRecalling;
     if ((request.head.flags & wire::kAnnounced) != 0 && over <= kMostAnnounced)
       account.accepted = account.Charge();
   }

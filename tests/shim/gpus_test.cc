@@ -131,13 +131,14 @@ TEST_F(PeerAccess, CoversEarlierAndLaterMemoryUntilItIsRevoked) {
 }
 
 TEST_F(PeerAccess, MakesAFreeWaitForTheReadersWork) {
-  SKIP_UNLESS(UsesArena(), "otherwise the driver does the waiting");
   const CUdeviceptr address = Allocate(kPage);
   Enable(far, context);
   const sim::Control control(DriverDir());
-  const uint64_t before = control.Calls("cuCtxSynchronize");
+  const bool arena = UsesArena();  // Otherwise the driver's own free does that waiting.
+  const char* waits = arena ? "cuCtxSynchronize" : "cuMemFree";
+  const uint64_t before = control.Calls(waits);
   EXPECT_OK(d.cuMemFree(address));
-  EXPECT_EQ(control.Calls("cuCtxSynchronize") - before, 2);
+  EXPECT_EQ(control.Calls(waits) - before, arena ? 2 : 1);
 }
 
 TEST_F(PeerAccess, GoesOneWay) {
