@@ -1,6 +1,7 @@
 #include <spdlog/spdlog.h>
 
 #include <atomic>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
@@ -28,6 +29,13 @@ namespace {
 constexpr char kClaimStateFile[] = "dra.json";  // In the state directory.
 // In which a pod that the scheduler has chosen usually reaches the node.
 constexpr absl::Duration kBindingTime = absl::Milliseconds(500);
+
+// Returns once the pods that the scheduler has chosen have reached the node. While more keep
+// coming, it is behind with its bindings.
+void AwaitBindings(const std::atomic<int>& arrivals) {
+  for (int round = 0, seen = -1; round < 6 && std::exchange(seen, arrivals) != arrivals; ++round)
+    absl::SleepFor(kBindingTime);
+}
 
 // Writes the labels and annotations. The devices carry the taints, so the node has none.
 //
@@ -69,36 +77,41 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   const DraNode node{
       {options.domain, agent, &pods, events, line, options.max_factor}, api, files->specs, quotas};
 
-  Publisher publisher(api, options.node_name, {options.domain, options.placement == "spread"});
-  std::atomic<bool> published = false;
-  Worker publishing(absl::Seconds(2), [&](const std::stop_token& stop) {
-    const absl::StatusOr<v1::Status> status = agent.GetStatus();
-    absl::Status result = status.ok() ? publisher.Publish(*status, stop) : status.status();
-    published = result.ok();
-    if (absl::IsFailedPrecondition(result))
-      events.Record({.reason = "NotPublished", .message = Message(result), .warning = true});
-    return result;
-  });
-  ClaimPromises promises(node, files->promises);
-  MetadataWriter metadata_writer;
-  Worker marking(absl::Seconds(5), [&](const std::stop_token& stop) {
-    return UpdateMetadata(node, options.node_name, promises.Unmade(), metadata_writer, stop);
-  });
+  std::optional<Worker> reconciling;
   Worker charging(absl::Seconds(2),
                   [&](const std::stop_token& stop) { return quotas.Sync(absl::Now(), stop); });
-
-  std::optional<Worker> reconciling;
+  ClaimPromises promises(node, files->promises);
   ClaimPreparer preparer(node, options.paths, files->shims, [&] {
     reconciling->WakeAndWait(absl::Seconds(4));
     if (!quotas.HasUnanswered()) return;
     charging.WakeAndWait(absl::Seconds(2));
     reconciling->WakeAndWait(absl::Seconds(4));
   });
-  auto announce = [&](const std::string& slice_id, Bytes size) {
+
+  Publisher publisher(api, options.node_name, {options.domain, options.placement == "spread"}, [&] {
+    absl::StatusOr<v1::Status> status = agent.GetStatus();
+    if (status.ok()) OfferAgain(preparer.OverQuota(promises.Unmade()), *status);
+    return status;
+  });
+  std::atomic<bool> published = false;
+  Worker publishing(absl::Seconds(2), [&](const std::stop_token& stop) {
+    absl::Status result = publisher.Publish(stop);
+    published = result.ok();
+    if (absl::IsFailedPrecondition(result))
+      events.Record({.reason = "NotPublished", .message = Message(result), .warning = true});
+    return result;
+  });
+  MetadataWriter metadata_writer;
+  Worker marking(absl::Seconds(5), [&](const std::stop_token& stop) {
+    return UpdateMetadata(node, options.node_name, promises.Unmade(), metadata_writer, stop);
+  });
+
+  std::atomic<int> arrivals = 0;
+  auto announce = [&](const std::string& slice_id, Bytes size, const std::stop_token& stop) {
     publisher.ExpectSize(slice_id, size);
-    if (slice_id.empty()) return publishing.Wake();
-    publishing.WakeAndWait(absl::Seconds(2));
-    absl::SleepFor(kBindingTime);
+    absl::Status result = publisher.Publish(stop);
+    if (result.ok() && !slice_id.empty()) AwaitBindings(arrivals);
+    return result;
   };
   ClaimReconciler reconciler(node, state_dir / kClaimStateFile, promises, options.burst, announce);
   reconciling.emplace(absl::Seconds(2), [&](const std::stop_token& stop) {
@@ -136,6 +149,7 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   const Worker watching_pods(absl::Milliseconds(500), [&](const std::stop_token& stop) {
     return pods.Follow(stop, [&](const Pod& pod) {
       ReportMisspeltAnnotations(pod, options.domain, events);
+      if (!pod.claims.empty() && pod.started.empty() && !pod.ending) ++arrivals;
       reconciling->Wake();
     });
   });

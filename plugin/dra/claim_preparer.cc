@@ -35,11 +35,29 @@ absl::Status CheckAllocation(const Claim& claim, const ClaimUse& use) {
       "claim of its own");
 }
 
+absl::Status CheckOneSliceEach(const Pod& pod, const std::string& claim, const ClaimUse& use,
+                               const v1::Status& status) {
+  for (const v1::Slice& slice : status.slices()) {
+    const v1::Tenant& tenant = slice.spec().tenant();
+    const auto other = pod.claims.find(tenant.claim());
+    if (tenant.namespace_() != pod.name_space || other == pod.claims.end() || other->first == claim)
+      continue;
+    for (const std::string& container : other->second.containers) {
+      if (!use.containers.contains(container)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the container ", Quote(container), " asks for GPU memory twice, but can have only one ",
+          "slice; for several GPUs, put one request for each in one claim"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::SliceSpec> PlanSlice(const Context& context, const Pod& pod,
                                         const ClaimName& name, const Claim& claim,
                                         const v1::Status& status) {
   const ClaimUse use = pod.claims.contains(name.name) ? pod.claims.at(name.name) : ClaimUse();
   RETURN_IF_ERROR(CheckAllocation(claim, use));
+  RETURN_IF_ERROR(CheckOneSliceEach(pod, name.name, use, status));
   v1::SliceSpec spec = SpecOf(claim);
   spec.set_group(pod.uid);
   v1::Tenant& tenant = *spec.mutable_tenant();
@@ -137,7 +155,11 @@ absl::Status ClaimPreparer::ChargeQuotas(const Pod& pod, const v1::SliceSpec& sp
   if (!node_.quotas.AllowanceOf(key)) reconcile_();
   const std::optional<Allowance> allowance = node_.quotas.AllowanceOf(key);
   if (!allowance) return absl::UnavailableError("the namespace's quotas have yet to be read");
-  return allowance->gib >= gib ? absl::OkStatus() : allowance->refusal;
+  absl::Status answer = allowance->gib >= gib ? absl::OkStatus() : allowance->refusal;
+  const Lock lock(mutex_);
+  if (answer.ok()) over_quota_.erase(spec.id());
+  if (absl::IsResourceExhausted(answer)) over_quota_.insert(spec.id());
+  return answer;
 }
 
 absl::Status ClaimPreparer::Unprepare(const std::string& uid) const {
@@ -145,6 +167,15 @@ absl::Status ClaimPreparer::Unprepare(const std::string& uid) const {
   if (!IsPodSliceId(id)) return absl::OkStatus();  // No such claim can have been prepared.
   node_.specs.Remove(id);
   return node_.agent.ReleaseSlice(id);
+}
+
+Promises ClaimPreparer::OverQuota(Promises unmade) {
+  const Lock lock(mutex_);
+  std::erase_if(unmade, [&](const v1::SliceSpec& spec)
+                            GPUSLICE_REQUIRES(mutex_) { return !over_quota_.contains(spec.id()); });
+  over_quota_.clear();
+  for (const v1::SliceSpec& spec : unmade) over_quota_.insert(spec.id());
+  return unmade;
 }
 
 Growths ClaimPreparer::Pending() const {

@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/mutex.h"
+#include "control/promise_file.h"
 #include "plugin/container/container_edits.h"
 #include "plugin/dra/claim.h"
 #include "plugin/slices/context.h"
@@ -43,6 +45,8 @@ class ClaimPreparer {
 
   // Returns what the claims that are being prepared ask of the quotas, by ChargeKey.
   Growths Pending() const;
+  // Takes all the claims that have no slice, and returns those that a quota has last refused.
+  Promises OverQuota(Promises unmade);
 
  private:
   absl::StatusOr<Pod> FindPod(const Claim& claim) const;
@@ -55,6 +59,7 @@ class ClaimPreparer {
   const std::function<void()> reconcile_;
   mutable Mutex mutex_;
   Growths pending_ GPUSLICE_GUARDED_BY(mutex_);
+  std::set<std::string> over_quota_ GPUSLICE_GUARDED_BY(mutex_);  // Slice ids.
 };
 
 }  // namespace gpuslice::plugin

@@ -33,7 +33,9 @@ absl::Status ClaimPromises::Update(const v1::Status& status, const std::stop_tok
       spec.mutable_tenant()->set_namespace_(pod.name_space);
       spec.mutable_tenant()->set_container(use.container);
       spec.mutable_tenant()->set_claim(name);
-      if (spec.bytes() > 0) by_id[spec.id()] = spec;
+      // Of the pods that share it, one that has started speaks for it.
+      if (spec.bytes() > 0 && (!by_id.contains(spec.id()) || !pod.started.empty()))
+        by_id[spec.id()] = spec;
     }
   }
   Promises promises;

@@ -25,6 +25,23 @@ bool HasRoom(const v1::Status& status, const v1::Slice& slice, Bytes size) {
   });
 }
 
+// A pod that has run keeps its charge through a reboot, or the loss of its slice.
+Growths ChargesOf(const v1::Status& status, const Promises& unmade, const Pods& pods) {
+  Growths charges;
+  auto charge = [&](const v1::SliceSpec& spec, bool made) {
+    const std::optional<SliceUser> user = FindUser(spec, pods);
+    if (!user || spec.tenant().claim().empty() || (!made && user->pod->started.empty())) return;
+    const int64_t gib = RoundUp(spec.bytes(), 1_GiB) / 1_GiB;
+    charges[ChargeKey(spec.id())] = {
+        .pod = *user->pod, .held = gib, .target = gib, .purpose = "claim"};
+  };
+  for (const v1::Slice& slice : status.slices()) {
+    if (!slice.ending()) charge(slice.spec(), true);
+  }
+  for (const v1::SliceSpec& spec : unmade) charge(spec, false);
+  return charges;
+}
+
 }  // namespace
 
 absl::Status ClaimReconciler::LoadOnce() {
@@ -68,6 +85,30 @@ absl::Status ClaimReconciler::ReleaseIfUnused(const v1::SliceSpec& spec,
   return absl::OkStatus();
 }
 
+absl::Status ClaimReconciler::ReleaseUnused(absl::Time now, const v1::Status& status,
+                                            const Pods& pods, const std::stop_token& stop) {
+  absl::Status result;
+  std::map<std::string, Doubt> doubts;
+  for (const v1::Slice& slice : status.slices()) {
+    const v1::SliceSpec& spec = slice.spec();
+    if (!IsPodSliceId(spec.id()) || slice.ending()) continue;
+    const std::optional<SliceUser> user = FindUser(spec, pods);
+    // A pod that has finished stays in the API server, but its claim doesn't stay allocated.
+    const Pod* pod = user && !user->pod->finished ? user->pod : nullptr;
+    if (pod != nullptr && (pod->uid == spec.group() || pod->mirror)) continue;
+    Doubt& doubt = doubts[spec.id()] = doubts_.try_emplace(spec.id(), Doubt{now}).first->second;
+    if (pod != nullptr && pod->uid == doubt.checked_for) {
+      doubt.since = now;
+    } else if (now - doubt.since >= kUnpreparePatience) {
+      const absl::Status checked = ReleaseIfUnused(spec, stop);
+      if (checked.ok() && pod != nullptr) doubt.checked_for = pod->uid;
+      result.Update(checked);
+    }
+  }
+  doubts_ = std::move(doubts);
+  return result;
+}
+
 absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::stop_token& stop) {
   RETURN_IF_ERROR(LoadOnce());
   // A pod is known before its slice is made, and that before its spec. They are read in the other
@@ -81,41 +122,28 @@ absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::s
   const std::optional<Pods> pods = node_.pods->All();
   if (!pods) return absl::UnavailableError("the API server has yet to list the node's pods");
 
+  absl::Status result = promises_.Update(status, stop);
+  const Promises unmade = promises_.Unmade();
   for (const std::string& id : specs) {
-    if (FindLiveSlice(status, id) == nullptr) node_.specs.Remove(id);
+    // The spec of a slice that is lost under its pod stays, for the ClaimRestorer.
+    if (result.ok() && FindLiveSlice(status, id) == nullptr &&
+        std::ranges::count(unmade, id, &v1::SliceSpec::id) == 0)
+      node_.specs.Remove(id);
   }
-  absl::Status result;
-  Growths claims;
-  std::map<std::string, absl::Time> without_pod;
-  for (const v1::Slice& slice : status.slices()) {
-    const v1::SliceSpec& spec = slice.spec();
-    if (!IsPodSliceId(spec.id()) || slice.ending()) continue;
-    const std::optional<SliceUser> user = FindUser(spec, *pods);
-    // A pod that has finished stays in the API server, but its claim doesn't stay allocated.
-    if (!user || user->pod->finished) {
-      const absl::Time since = without_pod[spec.id()] =
-          without_pod_since_.try_emplace(spec.id(), now).first->second;
-      if (now - since >= kUnpreparePatience) result.Update(ReleaseIfUnused(spec, stop));
-    }
-    if (!user || spec.tenant().claim().empty()) continue;
-    const int64_t gib = RoundUp(spec.bytes(), 1_GiB) / 1_GiB;
-    claims[ChargeKey(spec.id())] = {
-        .pod = *user->pod, .held = gib, .target = gib, .purpose = "claim"};
-  }
-  without_pod_since_ = std::move(without_pod);
+  result.Update(ReleaseUnused(now, status, *pods, stop));
+  Growths claims = ChargesOf(status, unmade, *pods);
   claims.merge(pending);
   if (burst_) node_.quotas.Ask(claims);
-  result.Update(promises_.Update(status, stop));
   bool announced = false;
   auto before_resize = [&](const v1::Slice& slice, Bytes size) {
     if (size <= std::max(slice.bytes(), slice.spec().bytes()) || !HasRoom(status, slice, size))
       return absl::OkStatus();
     announced = true;
-    announce_(slice.spec().id(), size);
+    RETURN_IF_ERROR(announce_(slice.spec().id(), size, stop));
     return promises_.Update(status, stop);
   };
   resizer_.Apply(now, before_resize, status, applied_, std::move(claims));
-  if (announced) announce_("", 0);
+  if (announced) result.Update(announce_("", 0, stop));
   result.Update(Save());
   return result;
 }

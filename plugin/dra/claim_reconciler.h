@@ -18,7 +18,8 @@ class ClaimReconciler {
  public:
   // Shows the scheduler less capacity, as if the slice had that size already, and returns once the
   // pods that it had chosen before can be seen. With no id, it shows the truth again.
-  using AnnounceGrowth = std::function<void(const std::string& slice_id, Bytes size)>;
+  using AnnounceGrowth =
+      std::function<absl::Status(const std::string& slice_id, Bytes size, const std::stop_token&)>;
 
   // With `burst`, growth isn't charged to the quotas.
   ClaimReconciler(DraNode node, fs::path state_file, ClaimPromises& promises, bool burst,
@@ -34,8 +35,16 @@ class ClaimReconciler {
   absl::Status Sync(absl::Time now, Growths pending, const std::stop_token& stop);
 
  private:
+  // About a slice whose first pod has gone. Another pod may have a new claim of the same name.
+  struct Doubt {
+    absl::Time since;
+    std::string checked_for;  // The UID of a pod that is known to have this very claim.
+  };
+
   absl::Status LoadOnce();
   absl::Status Save();
+  absl::Status ReleaseUnused(absl::Time now, const v1::Status& status, const Pods& pods,
+                             const std::stop_token& stop);
   absl::Status ReleaseIfUnused(const v1::SliceSpec& spec, const std::stop_token& stop) const;
 
   const DraNode node_;
@@ -47,8 +56,8 @@ class ClaimReconciler {
   bool out_of_touch_ = true;  // With the agent, whose events may have gone unheard.
   std::map<std::string, AppliedSizes> applied_;
   EventTotals relayed_;
-  std::map<std::string, absl::Time> without_pod_since_;  // By slice id.
-  std::optional<std::string> on_disk_;                   // Unset until the file has been read.
+  std::map<std::string, Doubt> doubts_;  // By slice id.
+  std::optional<std::string> on_disk_;   // Unset until the file has been read.
 };
 
 }  // namespace gpuslice::plugin

@@ -8,8 +8,8 @@
 
 namespace gpuslice::plugin {
 
-// Prepares a claim again if its slice has ended under a pod that has started. The kubelet asks only
-// once, so the pod's containers could otherwise never restart. Not thread-safe.
+// Prepares a claim again if its slice has ended while it has a CDI spec. The kubelet asks only
+// once, so the pod's containers could otherwise never start again. Not thread-safe.
 class ClaimRestorer {
  public:
   ClaimRestorer(DraNode node, ClaimPreparer& preparer)
@@ -19,7 +19,7 @@ class ClaimRestorer {
   absl::Status Sync(absl::Time now, const Promises& unmade, const std::stop_token& stop);
 
  private:
-  absl::Status Restore(const v1::SliceSpec& spec, const Pod& pod, const std::stop_token& stop);
+  absl::Status Restore(const v1::SliceSpec& spec, const std::stop_token& stop);
 
   const DraNode node_;
   ClaimPreparer& preparer_;

@@ -88,6 +88,15 @@ std::string GpuUuidOf(const std::string& device_name) {
   return device_name.starts_with("gpu-") ? "GPU-" + device_name.substr(4) : device_name;
 }
 
+void OfferAgain(std::span<const v1::SliceSpec> claims, v1::Status& status) {
+  for (v1::Gpu& gpu : *status.mutable_gpus()) {
+    for (const v1::SliceSpec& claim : claims) {
+      if (std::ranges::count(claim.gpu_uuids(), gpu.uuid()) > 0)
+        gpu.set_capacity_bytes(gpu.capacity_bytes() + claim.bytes() / claim.gpu_uuids_size());
+    }
+  }
+}
+
 Json PlanDevices(const v1::Status& status, const DeviceOptions& options) {
   Json devices = Json::array();
   for (int i = 0; options.placeholders && i < kPlaceholders; ++i) {

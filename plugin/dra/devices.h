@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "plugin/kube/json_text.h"
@@ -21,6 +22,10 @@ struct DeviceOptions {
   // list, and crashes if there is none. It is given placeholders, which the DeviceClass excludes.
   bool placeholders = false;
 };
+
+// Adds the memory of these claims to their GPUs' capacity. The scheduler has booked it, but they
+// can't use it yet, and mustn't keep other pods out.
+void OfferAgain(std::span<const v1::SliceSpec> claims, v1::Status& status);
 
 // Returns a ResourceSlice's devices. The scheduler takes the first that fits.
 Json PlanDevices(const v1::Status& status, const DeviceOptions& options);

@@ -62,9 +62,11 @@ class DraTest : public testing::Test {
   const PromiseFile promises_{dir_.path(), "boot"};
   ClaimPromises claim_promises_{node_, promises_};
   std::vector<Bytes> announced_;
-  ClaimReconciler reconciler_{
-      node_, dir_.path() / "dra.json", claim_promises_, /*burst=*/true,
-      [this](const std::string&, Bytes size) { announced_.push_back(size); }};
+  ClaimReconciler reconciler_{node_, dir_.path() / "dra.json", claim_promises_, /*burst=*/true,
+                              [this](const std::string&, Bytes size, const std::stop_token&) {
+                                announced_.push_back(size);
+                                return absl::OkStatus();
+                              }};
   std::optional<ShimStore> shims_;
   std::optional<ClaimPreparer> preparer_;
 };
@@ -114,10 +116,43 @@ TEST_F(DraTest, AClaimIsChargedToTheQuota) {
       "status": {"used": {"requests.gpuslice.io/memory-gib": "0"}}})");
   Allocate({{"gpu-0", "9Gi"}});
   EXPECT_THAT(Prepare(), FailsWith("has 8 GiB left for this container's claim"));
+  const Pods pods = std::exchange(pods_.pods, {});
   ASSERT_TRUE(Sync().ok());
+  pods_.pods = pods;
   Allocate({{"gpu-0", "8Gi"}});
   ASSERT_EQ(Prepare(), absl::OkStatus());
   EXPECT_THAT(cluster_.objects[path].dump(), testing::HasSubstr("8 GiB for pod on node"));
+
+  pods_.pods["pod"].started = {"main"};
+  agent_.status.clear_slices();  // As a reboot does.
+  ASSERT_TRUE(Sync().ok());
+  ASSERT_TRUE(quotas_.Sync(absl::Now() + absl::Hours(1), {}).ok());
+  EXPECT_THAT(cluster_.objects[path].dump(), testing::HasSubstr("8 GiB for pod on node"));
+}
+
+TEST_F(DraTest, AContainerWithTwoClaimsIsRefused) {
+  Allocate({{"gpu-0", "10Gi"}});
+  for (const char* claim : {"gpu", "other"}) pods_.pods["pod"].claims[claim].containers = {"main"};
+  v1::Tenant& first = *agent_.status.add_slices()->mutable_spec()->mutable_tenant();
+  first.set_namespace_("team");
+  first.set_claim("other");
+  EXPECT_THAT(Prepare(), FailsWith("can have only one slice"));
+}
+
+TEST_F(DraTest, ANewClaimOfTheSameNameDoesNotKeepTheOldSlice) {
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  Pod pod = pods_.pods.extract("pod").mapped();
+  pod.uid = "heir";
+  pods_.pods = {{"heir", pod}};
+  for (int pass = 0; pass < 3; ++pass) EXPECT_TRUE(Sync().ok());
+  EXPECT_EQ(agent_.status.slices_size(), 1) << "the heir has the same claim";
+
+  pod.uid = "namesake";
+  pods_.pods = {{"namesake", pod}};
+  cluster_.objects[kClaimPath]["metadata"]["uid"] = "76543210-89ab-4def-8123-456789abcdef";
+  for (int pass = 0; pass < 3; ++pass) EXPECT_TRUE(Sync().ok());
+  EXPECT_TRUE(agent_.status.slices().empty());
 }
 
 TEST_F(DraTest, ASliceEndsOnlyOnceItsClaimIsKnownToHaveGone) {
@@ -170,13 +205,13 @@ TEST_F(DraTest, ASliceThatIsLostUnderItsPodIsMadeAgain) {
   Allocate({{"gpu-0", "10Gi"}});
   passes();
   EXPECT_TRUE(agent_.status.slices().empty()) << "the first one is for the kubelet to ask for";
-  pods_.pods["pod"].started = {"main"};
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  agent_.status.clear_slices();
   passes();
   EXPECT_EQ(agent_.status.slices_size(), 1);
   EXPECT_THAT(specs_.List().value(), testing::ElementsAre(SliceIdOfClaim(kClaimUid)));
 
   ASSERT_TRUE(preparer_->Unprepare(kClaimUid).ok());
-  cluster_.objects.erase(kClaimPath);
   passes();
   EXPECT_TRUE(agent_.status.slices().empty());
 }
@@ -225,8 +260,8 @@ TEST_F(DraTest, TheFullestGpuComesFirstUnlessSlicesAreSpread) {
 }
 
 TEST_F(DraTest, TheResourceSliceIsWrittenOnlyWhenItChanges) {
-  Publisher publisher(cluster_, "node", {kDomain});
-  for (int round = 0; round < 3; ++round) ASSERT_TRUE(publisher.Publish(agent_.status, {}).ok());
+  Publisher publisher(cluster_, "node", {kDomain}, [&] { return agent_.status; });
+  for (int round = 0; round < 3; ++round) ASSERT_TRUE(publisher.Publish({}).ok());
   EXPECT_EQ(cluster_.patches, 1);
   EXPECT_EQ(cluster_.objects[kSlicePath]["spec"]["devices"].size(), 1);
 }
@@ -235,9 +270,9 @@ TEST_F(DraTest, NothingIsPublishedIfTheClusterDropsTheCapacity) {
   cluster_.on_apply = [](Json& slice) {
     slice["spec"]["devices"][0].erase("allowMultipleAllocations");
   };
-  Publisher publisher(cluster_, "node", {kDomain});
+  Publisher publisher(cluster_, "node", {kDomain}, [&] { return agent_.status; });
   for (int round = 0; round < 2; ++round)
-    EXPECT_THAT(publisher.Publish(agent_.status, {}), FailsWith("DRAConsumableCapacity is off"));
+    EXPECT_THAT(publisher.Publish({}), FailsWith("DRAConsumableCapacity is off"));
   EXPECT_FALSE(cluster_.objects.contains(kSlicePath));
 }
 

@@ -5,16 +5,18 @@
 
 namespace gpuslice::plugin {
 
-Publisher::Publisher(ApiServer& api, std::string node_name, DeviceOptions options)
+Publisher::Publisher(ApiServer& api, std::string node_name, DeviceOptions options,
+                     ReadStatus read_status)
     : api_(api),
       node_name_(std::move(node_name)),
-      options_(std::move(options)),
-      name_(absl::StrCat(node_name_, "-", options_.domain)),
+      read_status_(std::move(read_status)),
+      name_(absl::StrCat(node_name_, "-", options.domain)),
       path_(absl::StrCat(kResourceApi, "/resourceslices/", UrlPart(name_))),
       watch_(api,
              absl::StrCat(kResourceApi, "/resourceslices?fieldSelector=metadata.name%3D",
                           UrlPart(name_), "&"),
-             "the node's ResourceSlice") {}
+             "the node's ResourceSlice"),
+      options_(std::move(options)) {}
 
 absl::Status Publisher::LearnCluster(const std::stop_token& stop) {
   auto read_uid = [](const Json& node) -> std::string { return node.at("metadata").at("uid"); };
@@ -46,12 +48,11 @@ void Publisher::ExpectSize(const std::string& slice_id, Bytes size) {
   expected_ = {slice_id, size};
 }
 
-absl::Status Publisher::Publish(v1::Status status, const std::stop_token& stop) {
+absl::Status Publisher::Publish(const std::stop_token& stop) {
+  const Lock lock(mutex_);
+  ASSIGN_OR_RETURN(v1::Status status, read_status_());
   if (status.gpus().empty()) return absl::OkStatus();  // The agent has yet to load the driver.
-  const auto [id, size] = [&] {
-    const Lock lock(mutex_);
-    return expected_;
-  }();
+  const auto& [id, size] = expected_;
   for (v1::Slice& slice : *status.mutable_slices()) {
     if (slice.spec().id() == id) slice.set_bytes(std::max(slice.bytes(), size));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -11,14 +12,16 @@
 
 namespace gpuslice::plugin {
 
-// Keeps the node's ResourceSlice up to date. Each method is for one thread of its own.
+// Keeps the node's ResourceSlice up to date. Thread-safe, but only one thread may call Follow.
 class Publisher {
  public:
-  Publisher(ApiServer& api, std::string node_name, DeviceOptions options);
+  using ReadStatus = std::function<absl::StatusOr<v1::Status>()>;
+
+  Publisher(ApiServer& api, std::string node_name, DeviceOptions options, ReadStatus read_status);
 
   // Writes it if it differs from the last, or has been deleted. FAILED_PRECONDITION means that the
   // cluster would give each claim a whole GPU, and then nothing is published.
-  absl::Status Publish(v1::Status status, const std::stop_token& stop);
+  absl::Status Publish(const std::stop_token& stop);
 
   // Counts that one slice as having at least `size`, until the next call.
   void ExpectSize(const std::string& slice_id, Bytes size);
@@ -27,19 +30,22 @@ class Publisher {
   absl::Status Follow(const std::stop_token& stop, const std::function<void()>& on_loss);
 
  private:
-  absl::Status LearnCluster(const std::stop_token& stop);
+  absl::Status LearnCluster(const std::stop_token& stop) GPUSLICE_REQUIRES(mutex_);
   absl::Status CheckFeatureGate(const Json& slice, const std::stop_token& stop);
 
   ApiServer& api_;
   const std::string node_name_;
-  DeviceOptions options_;
+  const ReadStatus read_status_;
   const std::string name_;
   const std::string path_;
   Watch watch_;
-  std::string node_uid_;
-  std::optional<Json> published_;  // Its devices. If unset, nothing is known about the cluster.
   std::atomic<bool> lost_ = false;
+  // Held from the reading of a status to its publication, so that no older one is published later.
   Mutex mutex_;
+  DeviceOptions options_ GPUSLICE_GUARDED_BY(mutex_);
+  std::string node_uid_ GPUSLICE_GUARDED_BY(mutex_);
+  // Its devices. If unset, nothing is known about the cluster.
+  std::optional<Json> published_ GPUSLICE_GUARDED_BY(mutex_);
   std::pair<std::string, Bytes> expected_ GPUSLICE_GUARDED_BY(mutex_);
 };
 

@@ -22,6 +22,7 @@ struct Controller {
 struct ClaimUse {
   std::string container;  // The first that has it; empty if none has.
   bool in_parts = false;  // A container names one of its requests.
+  std::set<std::string> containers;
 
   bool operator==(const ClaimUse&) const = default;
 };

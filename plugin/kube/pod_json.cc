@@ -81,6 +81,7 @@ void ReadClaims(const Json& spec, const Json& status, Pod& pod) {
         if (object == objects.end()) continue;
         ClaimUse& use = pod.claims[object->second];
         if (use.container.empty()) use.container = container.at("name");
+        use.containers.insert(container.at("name").get<std::string>());
         use.in_parts |= claim.contains("request");
       }
     }

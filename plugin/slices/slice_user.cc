@@ -16,7 +16,7 @@ std::optional<std::string> ContainerWith(const v1::SliceSpec& spec, const std::s
 std::optional<SliceUser> FindUser(const v1::SliceSpec& spec, const Pods& pods) {
   // Creation times are in whole seconds.
   auto rank = [&](const Pod& pod) {
-    return std::tuple(pod.ending, pod.created, pod.uid != spec.group());
+    return std::tuple(pod.finished, pod.ending, pod.created, pod.uid != spec.group());
   };
   std::optional<SliceUser> user;
   for (const auto& [uid, pod] : pods) {

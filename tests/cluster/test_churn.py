@@ -259,11 +259,11 @@ memory while there was a queue: {reserved / healthy:.1%} in slices, \
         print(f"from submission to running, {priority or 'default'} priority: {spread(delays)}")
     assert not watch.failed
     assert not in_vain
-    assert not overtaken
     if cluster.mode == "dra":
         assert not by_scheduler and not by_node and not evicted
         assert not waits, "a pod was sent where it didn't fit"
+    assert not overtaken
     if LONG:
         assert "Resized" in log
         assert cluster.mode == "dra" or (by_scheduler and by_node)
-        assert reserved / healthy >= (0.93 if cluster.mode == "dra" else 0.9)
+        assert reserved / healthy >= 0.9

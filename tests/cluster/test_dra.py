@@ -166,6 +166,7 @@ def test_growth_lowers_the_capacity(cluster):
 
 
 def test_claims_count_against_the_quota(cluster):
+    whole = capacity_mib(cluster)
     cluster.add_quota(10)
     first = cluster.tenant("first", 8).running()
     with pytest.raises(AssertionError, match="has 2 GiB left, and the pod asks for 4"):
@@ -174,8 +175,10 @@ def test_claims_count_against_the_quota(cluster):
     waiting = with_claim(cluster, "by-hand", "by-hand")
     waiting.event("WaitingForMemory", "has 2 GiB left for this container's claim")
     eventually(lambda: waiting.shows("waiting") == "main", "the pod to show that it waits")
+    eventually(lambda: capacity_mib(cluster) == whole + 4096, "others to be offered its memory")
     first.delete("--wait=false")
     assert total(waiting.running().ask("info")) == 4 * GIB
+    eventually(lambda: capacity_mib(cluster) == whole, "the capacity to return")
 
 
 def test_a_drain_taints_the_devices_and_evicts_nothing(cluster):

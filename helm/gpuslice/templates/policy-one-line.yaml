@@ -108,7 +108,7 @@ spec:
           + {{ until 16 | toJson }}.filter(i, i < variables.size[1]).map(i,
           JSONPatch{op: 'add', path: '/spec/devices/requests/-', value: {'name': dyn('gpu-' + string(i)), 'exactly': dyn({
           'deviceClassName': dyn('{{ $v.domain }}'),
-          'capacity': dyn({'requests': {'memory': string(variables.size[0] * 1024 / variables.size[1]) + 'Mi'}})})}})
+          'capacity': dyn({'requests': {'memory': string(variables.size[0] * 512 / variables.size[1] * 2) + 'Mi'}})})}})
           + (variables.size[1] == 1 ? [] : [JSONPatch{op: 'add', path: '/spec/devices/constraints',
           value: [{'distinctAttribute': '{{ $v.domain }}/uuid'}, {'matchAttribute': '{{ $v.domain }}/peerGroup'}]}])
 {{- end }}
