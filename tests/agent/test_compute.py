@@ -10,16 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
+from fake_mps import path_with_fake_mps
 from harness import BUILD, TENANT, eventually
 from isolation import run_isolated
-
-MPS_CONTROL = f"""#!{sys.executable}
-import os, signal, socket
-server = socket.socket(socket.AF_UNIX)
-os.chdir(os.environ["CUDA_MPS_PIPE_DIRECTORY"])
-server.bind("control")
-signal.pause()
-"""
 
 
 @pytest.fixture
@@ -172,10 +165,7 @@ def test_without_mps_a_concurrent_slice_takes_turns_and_says_so(agent):
 
 @pytest.fixture
 def mps_path(tmp_path):
-    control = tmp_path / "nvidia-cuda-mps-control"
-    control.write_text(MPS_CONTROL)
-    control.chmod(0o755)
-    return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    return {"PATH": path_with_fake_mps(tmp_path)}
 
 
 def test_an_mps_server_outlives_the_agent_and_ends_with_its_last_client(agent, mps_path):

@@ -21,18 +21,22 @@ def prerequisites():
 
 
 @pytest.fixture(scope="session")
-def node(prerequisites, tmp_path_factory):
-    """The cluster, with the Dockerfile's image as localhost/gpuslice:test and :next."""
+def image_archive(prerequisites, tmp_path_factory):
     run(ROOT / "scripts/install-deps", "cluster", "portable")
-    scratch = tmp_path_factory.mktemp("images")
-    archive = scratch / "gpuslice.tar"
+    archive = tmp_path_factory.mktemp("images") / "gpuslice.tar"
     run(ROOT / "scripts/build-image", archive, BUILD)
+    yield archive
+    archive.unlink()
+
+
+@pytest.fixture(scope="session")
+def node(image_archive):
+    """The cluster, with the Dockerfile's image as localhost/gpuslice:test and :next."""
     os.environ.setdefault("KUBE_SANDBOX_STATUS", "2s")  # Many tests wait for the node's status.
     with Sandbox(kubelet_dir=KUBELET_DIR, dra=True) as sandbox, api_server.connect(sandbox) as api:
-        sandbox.script("load-image", archive)
-        add_next_release(sandbox, archive, scratch)
-        add_images(sandbox, archive, scratch)
-        archive.unlink()
+        sandbox.script("load-image", image_archive)
+        add_next_release(sandbox, image_archive, image_archive.parent)
+        add_images(sandbox, image_archive, image_archive.parent)
         cluster = Cluster(sandbox, api)
         cluster.add_priority_classes()
         yield cluster

@@ -1,9 +1,14 @@
 """A running pod's compute annotations."""
 
 import json
+import os
+import signal
+import subprocess
 
 import pytest
-from harness import eventually
+from cluster import STATE, container
+from fake_mps import path_with_fake_mps
+from harness import BUILD, eventually
 
 LIMIT, PRIORITY = "gpuslice.io/compute-limit", "gpuslice.io/compute-priority"
 
@@ -35,3 +40,23 @@ def test_compute_annotations_hold_from_the_start_and_are_read_live(cluster):
     pod.annotate(f"{LIMIT}-")
     eventually(lambda: settings() == (0, "HIGH"), "the limit to go")
     assert pod.ask("sync") == "ok"
+
+
+def test_concurrent_pods_get_their_own_namespaces_mps_server(cluster, tmp_path):
+    def pipes_of(name, namespace):
+        main = container("main", 2, securityContext={"runAsUser": 1000})
+        options = {"namespace": namespace, "annotations": {"gpuslice.io/concurrent": "True"}}
+        pod = cluster.create(name, main, **options).running()
+        assert pod.ask("alloc a 1024") == "ok"
+        return pod.exec("sh", "-c", "stat -c %i /proc/1/fd/*/../../control").split()
+
+    command = ("env", f"PATH={path_with_fake_mps(tmp_path)}", BUILD / "bin/gpuslice-mps")
+    options = {"stderr": subprocess.PIPE, "start_new_session": True}
+    mps = cluster.sandbox.start(*command, "--state-dir", STATE, **options)
+    try:
+        assert "serves" in str(mps.stderr.readline())
+        first, second = pipes_of("first", "default"), pipes_of("second", "default")
+        assert len(first) == 1 and first == second != pipes_of("foreign", "kube-public")
+    finally:
+        os.killpg(mps.pid, signal.SIGTERM)
+        mps.wait()
