@@ -1,5 +1,6 @@
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -29,12 +30,19 @@ namespace {
 constexpr char kClaimStateFile[] = "dra.json";  // In the state directory.
 // In which a pod that the scheduler has chosen usually reaches the node.
 constexpr absl::Duration kBindingTime = absl::Milliseconds(500);
+constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
 
 // Returns once the pods that the scheduler has chosen have reached the node. While more keep
 // coming, it is behind with its bindings.
-void AwaitBindings(const std::atomic<int>& arrivals) {
-  for (int round = 0, seen = -1; round < 6 && std::exchange(seen, arrivals) != arrivals; ++round)
-    absl::SleepFor(kBindingTime);
+void AwaitBindings(const std::atomic<int>& arrivals, const std::function<void()>& meanwhile) {
+  const absl::Time start = absl::Now();
+  absl::Time last_arrival = start;
+  for (int seen = arrivals;
+       absl::Now() < std::min(last_arrival, start + 3 * kBindingTime) + kBindingTime;) {
+    meanwhile();
+    absl::SleepFor(kPollInterval);
+    if (const int now = arrivals; std::exchange(seen, now) != now) last_arrival = absl::Now();
+  }
 }
 
 // Writes the labels and annotations. The devices carry the taints, so the node has none.
@@ -81,12 +89,18 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   Worker charging(absl::Seconds(2),
                   [&](const std::stop_token& stop) { return quotas.Sync(absl::Now(), stop); });
   ClaimPromises promises(node, files->promises);
-  ClaimPreparer preparer(node, options.paths, files->shims, [&] {
+  auto await_allowance = [&](const std::string& key) {
+    reconciling->Wake();
+    const absl::Time deadline = absl::Now() + absl::Seconds(4);
+    while (!quotas.AllowanceOf(key) && absl::Now() < deadline) absl::SleepFor(kPollInterval);
+  };
+  auto await_resize = [&] {
     reconciling->WakeAndWait(absl::Seconds(4));
     if (!quotas.HasUnanswered()) return;
     charging.WakeAndWait(absl::Seconds(2));
     reconciling->WakeAndWait(absl::Seconds(4));
-  });
+  };
+  ClaimPreparer preparer(node, options.paths, files->shims, {await_allowance, await_resize});
 
   Publisher publisher(api, options.node_name, {options.domain, options.placement == "spread"}, [&] {
     absl::StatusOr<v1::Status> status = agent.GetStatus();
@@ -110,7 +124,12 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   auto announce = [&](const std::string& slice_id, Bytes size, const std::stop_token& stop) {
     publisher.ExpectSize(slice_id, size);
     absl::Status result = publisher.Publish(stop);
-    if (result.ok() && !slice_id.empty()) AwaitBindings(arrivals);
+    if (!result.ok() || slice_id.empty()) return result;
+    // This holds up the reconciler, which other pods mustn't have to wait for.
+    AwaitBindings(arrivals, [&] {
+      quotas.AskAlso(preparer.Pending());
+      if (quotas.HasUnanswered()) charging.Wake();
+    });
     return result;
   };
   ClaimReconciler reconciler(node, state_dir / kClaimStateFile, promises, options.burst, announce);

@@ -151,7 +151,7 @@ absl::StatusOr<std::vector<int>> PlaceOrExplain(const Demand& demand, std::span<
   const Bytes most = std::max<Bytes>(LargestShare(now, links, count).value_or(0), 0) * count;
   std::string apart;
   if (std::ranges::any_of(now, &GpuSpace::required))
-    apart += " beside the named buffers that it inherits";
+    apart += " where its claim or its inherited named buffers put it";
   if (!std::ranges::all_of(now, &GpuSpace::healthy)) apart += " on the GPUs that are healthy";
   if (std::ranges::any_of(claims, std::identity())) apart += " and not kept for an earlier request";
   return absl::ResourceExhaustedError(

@@ -139,7 +139,9 @@ absl::Status ClaimPreparer::Try(const ClaimName& name, const Claim& claim, Pod& 
     RETURN_IF_ERROR(ChargeQuotas(pod, spec));
     ASSIGN_OR_RETURN(slice, node_.agent.CreateSlice(spec));
     spdlog::info("made slice {} of {} for {}", id, FormatSize(spec.bytes()), Quote(spec.name()));
-    reconcile_();  // The program should find the annotated size when it starts.
+    // The program should find the annotated size when it starts.
+    const v1::Preferences& wanted = spec.preferences();
+    if (wanted.target_bytes() != spec.bytes() || wanted.ceiling_bytes() != 0) waits_.for_resize();
   }
   ASSIGN_OR_RETURN(const ContainerEdits edits, PlanContainerEdits(paths_, shims_, status, slice));
   return node_.specs.Write(id, edits);
@@ -152,7 +154,7 @@ absl::Status ClaimPreparer::ChargeQuotas(const Pod& pod, const v1::SliceSpec& sp
     const Lock lock(mutex_);
     pending_.try_emplace(key, Growth{.pod = pod, .target = gib, .purpose = "claim"});
   }
-  if (!node_.quotas.AllowanceOf(key)) reconcile_();
+  if (!node_.quotas.AllowanceOf(key)) waits_.for_allowance(key);
   const std::optional<Allowance> allowance = node_.quotas.AllowanceOf(key);
   if (!allowance) return absl::UnavailableError("the namespace's quotas have yet to be read");
   absl::Status answer = allowance->gib >= gib ? absl::OkStatus() : allowance->refusal;

@@ -29,13 +29,14 @@ inline std::string ChargeKey(const std::string& slice_id) { return slice_id + "-
 // Makes and ends the slices of ResourceClaims. A repeated call finds the same slice. Thread-safe.
 class ClaimPreparer {
  public:
-  // `reconcile` returns after a pass of the ClaimReconciler.
-  ClaimPreparer(DraNode node, HostPaths paths, const ShimStore& shims,
-                std::function<void()> reconcile)
-      : node_(std::move(node)),
-        paths_(std::move(paths)),
-        shims_(shims),
-        reconcile_(std::move(reconcile)) {}
+  // Each has the ClaimReconciler make a pass, and waits a few seconds at most.
+  struct Waits {
+    std::function<void(const std::string& charge_key)> for_allowance;
+    std::function<void()> for_resize;
+  };
+
+  ClaimPreparer(DraNode node, HostPaths paths, const ShimStore& shims, Waits waits)
+      : node_(std::move(node)), paths_(std::move(paths)), shims_(shims), waits_(std::move(waits)) {}
 
   // Makes the slice and its CDI spec, and returns its devices' names. While it can only wait, it
   // calls `pause`, which lets a moment pass and returns whether the kubelet can wait any longer.
@@ -56,7 +57,7 @@ class ClaimPreparer {
   const DraNode node_;
   const HostPaths paths_;
   const ShimStore& shims_;
-  const std::function<void()> reconcile_;
+  const Waits waits_;
   mutable Mutex mutex_;
   Growths pending_ GPUSLICE_GUARDED_BY(mutex_);
   std::set<std::string> over_quota_ GPUSLICE_GUARDED_BY(mutex_);  // Slice ids.

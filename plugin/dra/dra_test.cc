@@ -17,10 +17,12 @@ class DraTest : public testing::Test {
     MakeInstallation(dir_.path() / "lib");
     fs::create_directories(dir_.path() / "cdi");
     shims_ = ShimStore::Create(dir_.path() / "lib", dir_.path() / "shims").value();
-    preparer_.emplace(node_, HostPaths{dir_.path()}, *shims_, [this] {
+    auto reconcile = [this](const auto&...) {
       EXPECT_TRUE(Sync().ok());
       EXPECT_TRUE(quotas_.Sync(absl::Now(), {}).ok());
-    });
+    };
+    preparer_.emplace(node_, HostPaths{dir_.path()}, *shims_,
+                      ClaimPreparer::Waits{reconcile, reconcile});
     cluster_.node()["metadata"]["uid"] = "node-uid";
     cluster_.Put("/version", R"({"gitVersion": "v1.36.1"})");
     pods_.pods["pod"] = {.uid = "pod",
@@ -133,9 +135,10 @@ TEST_F(DraTest, AClaimIsChargedToTheQuota) {
 TEST_F(DraTest, AContainerWithTwoClaimsIsRefused) {
   Allocate({{"gpu-0", "10Gi"}});
   for (const char* claim : {"gpu", "other"}) pods_.pods["pod"].claims[claim].containers = {"main"};
-  v1::Tenant& first = *agent_.status.add_slices()->mutable_spec()->mutable_tenant();
-  first.set_namespace_("team");
-  first.set_claim("other");
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  v1::SliceSpec& first = *agent_.status.mutable_slices(0)->mutable_spec();
+  first.set_id("pod-0000000000000000");
+  first.mutable_tenant()->set_claim("other");
   EXPECT_THAT(Prepare(), FailsWith("can have only one slice"));
 }
 

@@ -54,10 +54,11 @@ def test_a_pod_is_sent_only_where_it_fits(cluster, way):
             assert total(pod.running().ask("info")) == gib * GIB
         pods.append(pod)
     assert node_of(pods[2]) is None
-    pods[0].delete()
+    pods[0].delete("--wait=false")
+    eventually(lambda: "default/fit-0/main" not in cluster.slices(), "the first's slice to end")
     freed = time.monotonic()
     eventually(lambda: pods[2].status()["phase"] == "Running", "the third to start")
-    print(f"with {way}, it ran {time.monotonic() - freed:.2f} s after the first had gone")
+    print(f"with {way}, it ran {time.monotonic() - freed:.2f} s after the first's slice had ended")
     assert total(pods[2].running().ask("info")) == 50 * GIB
     assert cluster.allocatable() == 0
 

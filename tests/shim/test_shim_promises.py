@@ -22,7 +22,8 @@ def test_children_forked_during_an_allocation_pin_no_chunks(start_agent):
     free = int(tenant.do("free_mib"))
     assert tenant.do("fork_while_allocating 48") == "ok"
     assert tenant.do(f"create {free}") == tenant.do("destroy") == "ok"
-    assert agent.metric("gpuslice_gpu_unaccounted_bytes") < 16 * MIB
+    # The watchdog's last reading may be from the middle of that loan.
+    eventually(lambda: agent.metric("gpuslice_gpu_unaccounted_bytes") < 16 * MIB, "even books")
 
 
 def test_an_idle_pool_covers_what_kernels_take(start_agent):
