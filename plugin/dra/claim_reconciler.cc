@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/size.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "plugin/dra/devices.h"
@@ -17,12 +18,18 @@ constexpr int kStateVersion = 1;
 // Until the kubelet has unprepared a claim, it gives it to further pods without asking again.
 constexpr absl::Duration kUnpreparePatience = absl::Seconds(30);
 
-bool HasRoom(const v1::Status& status, const v1::Slice& slice, Bytes size) {
-  return std::ranges::none_of(status.gpus(), [&](const v1::Gpu& gpu) {
-    return std::ranges::count(slice.shares(), gpu.uuid(), &v1::Share::gpu_uuid) > 0 &&
-           gpu.capacity_bytes() - gpu.reserved_bytes() <
-               (size - slice.bytes()) / slice.shares_size();
-  });
+// Growth with no room isn't announced, so it mustn't be tried: room may have come free since.
+absl::Status CheckRoom(const v1::Status& status, const v1::Slice& slice, Bytes size) {
+  for (const v1::Gpu& gpu : status.gpus()) {
+    const Bytes room = gpu.capacity_bytes() - gpu.reserved_bytes();
+    if (std::ranges::count(slice.shares(), gpu.uuid(), &v1::Share::gpu_uuid) == 0 ||
+        room >= (size - slice.bytes()) / slice.shares_size())
+      continue;
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "cannot resize from ", FormatSize(slice.bytes()), " to ", FormatSize(size), ": ",
+        gpu.uuid(), " has only ", FormatRoom(room), " that no slice has reserved"));
+  }
+  return absl::OkStatus();
 }
 
 // A pod that has run keeps its charge through a reboot, or the loss of its slice.
@@ -136,8 +143,8 @@ absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::s
   if (burst_) node_.quotas.Ask(claims);
   bool announced = false;
   auto before_resize = [&](const v1::Slice& slice, Bytes size) {
-    if (size <= std::max(slice.bytes(), slice.spec().bytes()) || !HasRoom(status, slice, size))
-      return absl::OkStatus();
+    if (size <= std::max(slice.bytes(), slice.spec().bytes())) return absl::OkStatus();
+    RETURN_IF_ERROR(CheckRoom(status, slice, size));
     announced = true;
     RETURN_IF_ERROR(announce_(slice.spec().id(), size, stop));
     return promises_.Update(status, stop);

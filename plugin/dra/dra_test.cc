@@ -240,6 +240,21 @@ TEST_F(DraTest, GrowthIsAnnouncedOnce) {
   EXPECT_THAT(announced_, testing::ElementsAre(16_GiB, 0));
 }
 
+TEST_F(DraTest, GrowthNeverGoesUnannouncedIntoRoomThatHasJustComeFree) {
+  Allocate({{"gpu-0", "10Gi"}});
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  v1::Gpu& gpu = *agent_.status.mutable_gpus(0);
+  gpu.set_reserved_bytes(78_GiB);
+  // The other slices end while the reconciler reads a new claim.
+  pods_.pods["pod"].claims["late"] = {};
+  pods_.pods["pod"].annotations[kTarget] = "16Gi";
+  cluster_.on_get = [&] { gpu.set_reserved_bytes(10_GiB); };
+  ASSERT_TRUE(Sync().ok());
+  EXPECT_EQ(agent_.status.slices(0).bytes(), 10_GiB);
+  ASSERT_TRUE(Sync().ok());
+  EXPECT_THAT(announced_, testing::ElementsAre(16_GiB, 0));
+}
+
 TEST_F(DraTest, GrowthAndEndingSlicesLowerTheCapacity) {
   auto capacity = [&] { return Devices()[0]["capacity"]["memory"]["value"]; };
   Allocate({{"gpu-0", "10Gi"}});
