@@ -240,7 +240,8 @@ def test_a_queue_runs_by_priority_and_no_pod_is_harmed(cluster):
     by_scheduler = preemptions(cluster, watch, "Preempted")
     by_node = preemptions(cluster, watch, "PreemptedForMemory")
     in_vain = [uids for uids in (*by_scheduler.values(), *by_node.values()) if uids - watch.ran]
-    evicted = cluster.events("default", reason="EvictedForMemory")
+    evictions = "/api/v1/namespaces/default/events?fieldSelector=reason=EvictedForMemory"
+    evicted = [e for e in cluster.api.items(evictions) if e["involvedObject"]["uid"] in watch.seen]
     refused = [name for name, status in watch.failed.items() if "reason" in status]
     print(f"""
 {PODS} Jobs in {time.monotonic() - began:.0f} s, with a queue for {queued_seconds:.0f} s
