@@ -31,10 +31,7 @@ void ReportIfLost(const Node& node, const Grant& grant, const v1::Status& status
     if (spec.group() == grant.pod_uid && pod->plain_init.contains(spec.tenant().container()))
       return;
   }
-  node.events.Record(Event::Warning(
-      *pod, grant.container, "SliceFailed",
-      "the slice has ended, as it does when its GPU is gone; see the gpuslice agent's log. The "
-      "container gets a new, empty one when it restarts"));
+  node.events.Record(SliceLost(*pod, grant.container));
 }
 
 // A slice from the time of DRA has no grant, and lasts as long as a pod has its claim.
@@ -42,9 +39,7 @@ bool IsClaimed(const Node& node, const v1::Slice* slice) {
   if (slice == nullptr || slice->spec().tenant().claim().empty() || node.pods == nullptr)
     return false;
   const std::optional<Pods> pods = node.pods->All();
-  if (!pods) return true;
-  const std::optional<SliceUser> user = FindUser(slice->spec(), *pods);
-  return user && !user->pod->finished;
+  return !pods || FindHolder(slice->spec(), *pods) != nullptr;
 }
 
 }  // namespace

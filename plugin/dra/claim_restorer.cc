@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
-#include "common/text.h"
+#include "plugin/slices/event_relay.h"
 
 namespace gpuslice::plugin {
 namespace {
@@ -16,7 +16,10 @@ constexpr absl::Duration kRetryInterval = absl::Seconds(10);
 
 absl::Status ClaimRestorer::Sync(absl::Time now, const Promises& unmade,
                                  const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> prepared, node_.specs.List());
+  std::vector<std::string> prepared;
+  if (!unmade.empty()) {
+    ASSIGN_OR_RETURN(prepared, node_.specs.List());
+  }
   absl::Status result;
   std::map<std::string, absl::Time> due;
   for (const v1::SliceSpec& spec : unmade) {
@@ -38,12 +41,7 @@ absl::Status ClaimRestorer::Restore(const v1::SliceSpec& spec, const std::stop_t
   ASSIGN_OR_RETURN(const Claim claim, ReadClaim(node_.api, name, node_.domain, stop));
   if (claim.memory.empty()) return absl::OkStatus();  // The pod has ended.
   absl::Status made = preparer_.Prepare(name, claim.uid, [] { return false; }).status();
-  node_.events.Record(Event::Warning(
-      node_.PodOf(spec), spec.tenant().container(), "SliceFailed",
-      absl::StrCat("the slice has ended, as it does when its GPU is gone; see the gpuslice agent's "
-                   "log. ",
-                   made.ok() ? "The container gets a new, empty one when it restarts"
-                             : "No new one can be made yet: " + Message(made))));
+  node_.events.Record(SliceLost(node_.PodOf(spec), spec.tenant().container(), made));
   return made;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "common/text.h"
 #include "plugin/slices/slice_user.h"
 
 namespace gpuslice::plugin {
@@ -117,6 +118,15 @@ void RelayMissedEvents(const Context& context, const EventTotals& before,
     RecordKills(context, &slice, new_kills(slice.spec().id(), slice.kills()), "KilledOverLimit",
                 "going over the slice");
   }
+}
+
+Event SliceLost(const Pod& pod, std::string container, const absl::Status& remade) {
+  return Event::Warning(
+      pod, std::move(container), "SliceFailed",
+      absl::StrCat("the slice has ended, as it does when its GPU is gone; see the gpuslice agent's "
+                   "log. ",
+                   remade.ok() ? "The container gets a new, empty one when it restarts"
+                               : "No new one can be made yet: " + Message(remade)));
 }
 
 }  // namespace gpuslice::plugin

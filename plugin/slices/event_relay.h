@@ -35,4 +35,7 @@ EventTotals ReadEventTotals(const v1::Status& status);
 // Records what has happened since `before`, for a time in which nobody heard the agent's events.
 void RelayMissedEvents(const Context& context, const EventTotals& before, const v1::Status& status);
 
+// `remade` says whether the container can have another.
+Event SliceLost(const Pod& pod, std::string container, const absl::Status& remade = {});
+
 }  // namespace gpuslice::plugin

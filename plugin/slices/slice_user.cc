@@ -26,4 +26,9 @@ std::optional<SliceUser> FindUser(const v1::SliceSpec& spec, const Pods& pods) {
   return user;
 }
 
+const Pod* FindHolder(const v1::SliceSpec& spec, const Pods& pods) {
+  const std::optional<SliceUser> user = FindUser(spec, pods);
+  return user && !user->pod->finished ? user->pod : nullptr;
+}
+
 }  // namespace gpuslice::plugin

@@ -22,4 +22,8 @@ std::optional<std::string> ContainerWith(const v1::SliceSpec& spec, const std::s
 // share a claim, that is the oldest that hasn't ended.
 std::optional<SliceUser> FindUser(const v1::SliceSpec& spec, const Pods& pods);
 
+// Returns that pod, or null if it has finished. It then stays in the API server, but its claim
+// doesn't stay allocated.
+const Pod* FindHolder(const v1::SliceSpec& spec, const Pods& pods);
+
 }  // namespace gpuslice::plugin
