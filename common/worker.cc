@@ -6,8 +6,10 @@
 
 namespace gpuslice {
 
-Worker::Worker(absl::Duration rest, Job job)
-    : rest_(rest),
+Worker::Worker(absl::Duration rest, Job job) : Worker([rest] { return rest; }, std::move(job)) {}
+
+Worker::Worker(std::function<absl::Duration()> rest, Job job)
+    : rest_(std::move(rest)),
       job_(std::move(job)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
@@ -38,11 +40,12 @@ void Worker::Run(const std::stop_token& stop) {
     lock.unlock();
     const absl::Status status = job_(stop);
     if (!stop.stop_requested()) log.Note(status);
+    const absl::Duration rest = rest_();
     lock.lock();
     served_ = serving;
     finished_at_ = Clock::now();
     changed_.notify_all();
-    changed_.wait_for(mutex_, stop, absl::ToChronoNanoseconds(rest_),
+    changed_.wait_for(mutex_, stop, absl::ToChronoNanoseconds(rest),
                       [&]() GPUSLICE_REQUIRES(mutex_) { return asked_ != served_; });
   }
 }

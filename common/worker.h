@@ -19,6 +19,8 @@ class Worker {
   using Job = std::function<absl::Status(const std::stop_token&)>;
 
   Worker(absl::Duration rest, Job job);
+  // Asks after each run how long to rest.
+  Worker(std::function<absl::Duration()> rest, Job job);
   // For a job that can't fail, and is soon done.
   Worker(absl::Duration rest, std::function<void()> job);
 
@@ -35,7 +37,7 @@ class Worker {
 
   void Run(const std::stop_token& stop);
 
-  const absl::Duration rest_;
+  const std::function<absl::Duration()> rest_;
   const Job job_;
   mutable Mutex mutex_;
   std::condition_variable_any changed_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
@@ -28,22 +27,6 @@ namespace gpuslice::plugin {
 namespace {
 
 constexpr char kClaimStateFile[] = "dra.json";  // In the state directory.
-// In which a pod that the scheduler has chosen usually reaches the node.
-constexpr absl::Duration kBindingTime = absl::Milliseconds(500);
-constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
-
-// Returns once the pods that the scheduler has chosen have reached the node. While more keep
-// coming, it is behind with its bindings.
-void AwaitBindings(const std::atomic<int>& arrivals, const std::function<void()>& meanwhile) {
-  const absl::Time start = absl::Now();
-  absl::Time last_arrival = start;
-  for (int seen = arrivals;
-       absl::Now() < std::min(last_arrival, start + 3 * kBindingTime) + kBindingTime;) {
-    meanwhile();
-    absl::SleepFor(kPollInterval);
-    if (const int now = arrivals; std::exchange(seen, now) != now) last_arrival = absl::Now();
-  }
-}
 
 // Writes the labels and annotations. The devices carry the taints, so the node has none.
 //
@@ -89,22 +72,19 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   Worker charging(absl::Seconds(2),
                   [&](const std::stop_token& stop) { return quotas.Sync(absl::Now(), stop); });
   ClaimPromises promises(node, files->promises);
-  auto await_allowance = [&](const std::string& key) {
-    reconciling->Wake();
-    const absl::Time deadline = absl::Now() + absl::Seconds(4);
-    while (!quotas.AllowanceOf(key) && absl::Now() < deadline) absl::SleepFor(kPollInterval);
-  };
-  auto await_resize = [&] {
+  GrowthNotices notices(absl::Now);
+  ClaimPreparer preparer(node, options.paths, files->shims, [&](const std::string& slice_id) {
     reconciling->WakeAndWait(absl::Seconds(4));
-    if (!quotas.HasUnanswered()) return;
     charging.WakeAndWait(absl::Seconds(2));
     reconciling->WakeAndWait(absl::Seconds(4));
-  };
-  ClaimPreparer preparer(node, options.paths, files->shims, {await_allowance, await_resize});
+    notices.AwaitEnd(slice_id, absl::Seconds(4));
+  });
 
   Publisher publisher(api, options.node_name, {options.domain, options.placement == "spread"}, [&] {
     absl::StatusOr<v1::Status> status = agent.GetStatus();
-    if (status.ok()) OfferAgain(preparer.OverQuota(promises.Unmade()), *status);
+    if (!status.ok()) return status;
+    OfferAgain(preparer.OverQuota(promises.Unmade()), *status);
+    notices.CountIn(*status);
     return status;
   });
   std::atomic<bool> published = false;
@@ -120,20 +100,12 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
     return UpdateMetadata(node, options.node_name, promises.Unmade(), metadata_writer, stop);
   });
 
-  std::atomic<int> arrivals = 0;
-  auto announce = [&](const std::string& slice_id, Bytes size, const std::stop_token& stop) {
-    publisher.ExpectSize(slice_id, size);
-    absl::Status result = publisher.Publish(stop);
-    if (!result.ok() || slice_id.empty()) return result;
-    // This holds up the reconciler, which other pods mustn't have to wait for.
-    AwaitBindings(arrivals, [&] {
-      quotas.AskAlso(preparer.Pending());
-      if (quotas.HasUnanswered()) charging.Wake();
-    });
-    return result;
+  ClaimReconciler reconciler(node, state_dir / kClaimStateFile, promises, options.burst, notices,
+                             publisher);
+  auto rest = [&] {
+    return std::clamp(notices.TimeLeft(), absl::Milliseconds(50), absl::Seconds(2));
   };
-  ClaimReconciler reconciler(node, state_dir / kClaimStateFile, promises, options.burst, announce);
-  reconciling.emplace(absl::Seconds(2), [&](const std::stop_token& stop) {
+  reconciling.emplace(rest, [&](const std::stop_token& stop) {
     absl::Status status = reconciler.Sync(absl::Now(), preparer.Pending(), stop);
     if (quotas.HasUnanswered()) charging.Wake();
     return status;
@@ -168,7 +140,7 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   const Worker watching_pods(absl::Milliseconds(500), [&](const std::stop_token& stop) {
     return pods.Follow(stop, [&](const Pod& pod) {
       ReportMisspeltAnnotations(pod, options.domain, events);
-      if (!pod.claims.empty() && pod.started.empty() && !pod.ending) ++arrivals;
+      if (!pod.claims.empty() && pod.started.empty() && !pod.ending) notices.NoteArrival();
       reconciling->Wake();
     });
   });

@@ -1,7 +1,7 @@
 # Dynamic Resource Allocation: the node's ResourceSlice, and the slices of its ResourceClaims.
 add_library(plugin_dra STATIC
   claim.cc claim_preparer.cc claim_promises.cc claim_reconciler.cc claim_restorer.cc devices.cc
-  publisher.cc templates.cc)
+  growth_notices.cc publisher.cc templates.cc)
 target_link_libraries(plugin_dra PUBLIC plugin_container plugin_slices)
 
 # The part that uses gRPC.

@@ -25,8 +25,7 @@ absl::Status CheckAllocation(const Claim& claim, const ClaimUse& use) {
     if (size != claim.memory.begin()->second) {
       return absl::InvalidArgumentError(
           "the claim has different amounts of memory on its GPUs; ask for the same in each "
-          "request, "
-          "and add a distinctAttribute constraint on the uuid");
+          "request, and add a distinctAttribute constraint on the uuid");
     }
   }
   if (!use.in_parts || claim.requests.size() == 1) return absl::OkStatus();
@@ -141,7 +140,7 @@ absl::Status ClaimPreparer::Try(const ClaimName& name, const Claim& claim, Pod& 
     spdlog::info("made slice {} of {} for {}", id, FormatSize(spec.bytes()), Quote(spec.name()));
     // The program should find the annotated size when it starts.
     const v1::Preferences& wanted = spec.preferences();
-    if (wanted.target_bytes() != spec.bytes() || wanted.ceiling_bytes() != 0) waits_.for_resize();
+    if (wanted.target_bytes() != spec.bytes() || wanted.ceiling_bytes() != 0) settle_(id);
   }
   ASSIGN_OR_RETURN(const ContainerEdits edits, PlanContainerEdits(paths_, shims_, status, slice));
   return node_.specs.Write(id, edits);
@@ -154,7 +153,7 @@ absl::Status ClaimPreparer::ChargeQuotas(const Pod& pod, const v1::SliceSpec& sp
     const Lock lock(mutex_);
     pending_.try_emplace(key, Growth{.pod = pod, .target = gib, .purpose = "claim"});
   }
-  if (!node_.quotas.AllowanceOf(key)) waits_.for_allowance(key);
+  if (!node_.quotas.AllowanceOf(key)) settle_(spec.id());
   const std::optional<Allowance> allowance = node_.quotas.AllowanceOf(key);
   if (!allowance) return absl::UnavailableError("the namespace's quotas have yet to be read");
   absl::Status answer = allowance->gib >= gib ? absl::OkStatus() : allowance->refusal;

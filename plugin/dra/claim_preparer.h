@@ -29,14 +29,15 @@ inline std::string ChargeKey(const std::string& slice_id) { return slice_id + "-
 // Makes and ends the slices of ResourceClaims. A repeated call finds the same slice. Thread-safe.
 class ClaimPreparer {
  public:
-  // Each has the ClaimReconciler make a pass, and waits a few seconds at most.
-  struct Waits {
-    std::function<void(const std::string& charge_key)> for_allowance;
-    std::function<void()> for_resize;
-  };
+  // Waits until the ClaimReconciler has asked the quotas about that slice, and has given it its
+  // annotated size. It takes a few seconds at most.
+  using Settle = std::function<void(const std::string& slice_id)>;
 
-  ClaimPreparer(DraNode node, HostPaths paths, const ShimStore& shims, Waits waits)
-      : node_(std::move(node)), paths_(std::move(paths)), shims_(shims), waits_(std::move(waits)) {}
+  ClaimPreparer(DraNode node, HostPaths paths, const ShimStore& shims, Settle settle)
+      : node_(std::move(node)),
+        paths_(std::move(paths)),
+        shims_(shims),
+        settle_(std::move(settle)) {}
 
   // Makes the slice and its CDI spec, and returns its devices' names. While it can only wait, it
   // calls `pause`, which lets a moment pass and returns whether the kubelet can wait any longer.
@@ -47,6 +48,7 @@ class ClaimPreparer {
   // Returns what the claims that are being prepared ask of the quotas, by ChargeKey.
   Growths Pending() const;
   // Takes all the claims that have no slice, and returns those that a quota has last refused.
+  // It forgets the refusals of all others.
   Promises OverQuota(Promises unmade);
 
  private:
@@ -57,7 +59,7 @@ class ClaimPreparer {
   const DraNode node_;
   const HostPaths paths_;
   const ShimStore& shims_;
-  const Waits waits_;
+  const Settle settle_;
   mutable Mutex mutex_;
   Growths pending_ GPUSLICE_GUARDED_BY(mutex_);
   std::set<std::string> over_quota_ GPUSLICE_GUARDED_BY(mutex_);  // Slice ids.

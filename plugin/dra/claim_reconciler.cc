@@ -18,7 +18,7 @@ constexpr int kStateVersion = 1;
 // Until the kubelet has unprepared a claim, it gives it to further pods without asking again.
 constexpr absl::Duration kUnpreparePatience = absl::Seconds(30);
 
-// Growth with no room isn't announced, so it mustn't be tried: room may have come free since.
+// A notice of growth that has no room would only keep pods away.
 absl::Status CheckRoom(const v1::Status& status, const v1::Slice& slice, Bytes size) {
   for (const v1::Gpu& gpu : status.gpus()) {
     const Bytes room = gpu.capacity_bytes() - gpu.reserved_bytes();
@@ -99,9 +99,7 @@ absl::Status ClaimReconciler::ReleaseUnused(absl::Time now, const v1::Status& st
   for (const v1::Slice& slice : status.slices()) {
     const v1::SliceSpec& spec = slice.spec();
     if (!IsPodSliceId(spec.id()) || slice.ending()) continue;
-    const std::optional<SliceUser> user = FindUser(spec, pods);
-    // A pod that has finished stays in the API server, but its claim doesn't stay allocated.
-    const Pod* pod = user && !user->pod->finished ? user->pod : nullptr;
+    const Pod* pod = FindHolder(spec, pods);
     if (pod != nullptr && (pod->uid == spec.group() || pod->mirror)) continue;
     Doubt& doubt = doubts[spec.id()] = doubts_.try_emplace(spec.id(), Doubt{now}).first->second;
     if (pod != nullptr && pod->uid == doubt.checked_for) {
@@ -141,16 +139,15 @@ absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::s
   Growths claims = ChargesOf(status, unmade, *pods);
   claims.merge(pending);
   if (burst_) node_.quotas.Ask(claims);
-  bool announced = false;
   auto before_resize = [&](const v1::Slice& slice, Bytes size) {
     if (size <= std::max(slice.bytes(), slice.spec().bytes())) return absl::OkStatus();
     RETURN_IF_ERROR(CheckRoom(status, slice, size));
-    announced = true;
-    RETURN_IF_ERROR(announce_(slice.spec().id(), size, stop));
+    RETURN_IF_ERROR(
+        notices_.Give(slice.spec().id(), size, [&] { return publisher_.Publish(stop); }));
     return promises_.Update(status, stop);
   };
   resizer_.Apply(now, before_resize, status, applied_, std::move(claims));
-  if (announced) result.Update(announce_("", 0, stop));
+  if (notices_.EndPass()) result.Update(publisher_.Publish(stop));
   result.Update(Save());
   return result;
 }

@@ -5,6 +5,8 @@
 
 #include "plugin/dra/claim_preparer.h"
 #include "plugin/dra/claim_promises.h"
+#include "plugin/dra/growth_notices.h"
+#include "plugin/dra/publisher.h"
 #include "plugin/slices/event_relay.h"
 #include "plugin/slices/resizer.h"
 
@@ -16,18 +18,14 @@ namespace gpuslice::plugin {
 // thread-safe.
 class ClaimReconciler {
  public:
-  // Shows the scheduler less capacity, as if the slice had that size already, and returns once the
-  // pods that it had chosen before can be seen. With no id, it shows the truth again.
-  using AnnounceGrowth =
-      std::function<absl::Status(const std::string& slice_id, Bytes size, const std::stop_token&)>;
-
   // With `burst`, growth isn't charged to the quotas.
   ClaimReconciler(DraNode node, fs::path state_file, ClaimPromises& promises, bool burst,
-                  AnnounceGrowth announce)
+                  GrowthNotices& notices, Publisher& publisher)
       : node_(std::move(node)),
         state_file_(std::move(state_file)),
         burst_(burst),
-        announce_(std::move(announce)),
+        notices_(notices),
+        publisher_(publisher),
         promises_(promises),
         resizer_(node_, burst ? nullptr : &node_.quotas) {}
 
@@ -50,7 +48,8 @@ class ClaimReconciler {
   const DraNode node_;
   const fs::path state_file_;
   const bool burst_;
-  const AnnounceGrowth announce_;
+  GrowthNotices& notices_;
+  Publisher& publisher_;
   ClaimPromises& promises_;
   Resizer resizer_;
   bool out_of_touch_ = true;  // With the agent, whose events may have gone unheard.

@@ -17,12 +17,10 @@ class DraTest : public testing::Test {
     MakeInstallation(dir_.path() / "lib");
     fs::create_directories(dir_.path() / "cdi");
     shims_ = ShimStore::Create(dir_.path() / "lib", dir_.path() / "shims").value();
-    auto reconcile = [this](const auto&...) {
+    preparer_.emplace(node_, HostPaths{dir_.path()}, *shims_, [this](const std::string&) {
       EXPECT_TRUE(Sync().ok());
       EXPECT_TRUE(quotas_.Sync(absl::Now(), {}).ok());
-    };
-    preparer_.emplace(node_, HostPaths{dir_.path()}, *shims_,
-                      ClaimPreparer::Waits{reconcile, reconcile});
+    });
     cluster_.node()["metadata"]["uid"] = "node-uid";
     cluster_.Put("/version", R"({"gitVersion": "v1.36.1"})");
     pods_.pods["pod"] = {.uid = "pod",
@@ -46,8 +44,21 @@ class DraTest : public testing::Test {
   absl::Status Prepare() {
     return preparer_->Prepare({"team", "gpu"}, kClaimUid, [] { return false; }).status();
   }
-  absl::Status Sync() {
-    return reconciler_.Sync(now_ += absl::Seconds(20), preparer_->Pending(), {});
+  absl::Status Sync(absl::Duration after = absl::Seconds(20)) {
+    return reconciler_.Sync(now_ += after, preparer_->Pending(), {});
+  }
+  // Makes a slice of 10 GiB whose pod then asks for `target`.
+  void AskToGrow(const std::string& target) {
+    Allocate({{"gpu-0", "10Gi"}});
+    ASSERT_EQ(Prepare(), absl::OkStatus());
+    pods_.pods["pod"].annotations[kTarget] = target;
+  }
+  Bytes SizeAfter(int milliseconds) {
+    EXPECT_TRUE(Sync(absl::Milliseconds(milliseconds)).ok());
+    return agent_.status.slices(0).bytes();
+  }
+  Json Published() {
+    return cluster_.objects[kSlicePath]["spec"]["devices"][0]["capacity"]["memory"]["value"];
   }
   Json Devices(bool spread = false) { return PlanDevices(agent_.status, {kDomain, spread}); }
 
@@ -63,12 +74,14 @@ class DraTest : public testing::Test {
   const DraNode node_{{kDomain, agent_, &pods_, events_, line_}, cluster_, specs_, quotas_};
   const PromiseFile promises_{dir_.path(), "boot"};
   ClaimPromises claim_promises_{node_, promises_};
-  std::vector<Bytes> announced_;
-  ClaimReconciler reconciler_{node_, dir_.path() / "dra.json", claim_promises_, /*burst=*/true,
-                              [this](const std::string&, Bytes size, const std::stop_token&) {
-                                announced_.push_back(size);
-                                return absl::OkStatus();
-                              }};
+  GrowthNotices notices_{[this] { return now_; }};
+  Publisher publisher_{cluster_, "node", {kDomain}, [this] {
+                         v1::Status status = agent_.status;
+                         notices_.CountIn(status);
+                         return status;
+                       }};
+  ClaimReconciler reconciler_{
+      node_, dir_.path() / "dra.json", claim_promises_, /*burst=*/true, notices_, publisher_};
   std::optional<ShimStore> shims_;
   std::optional<ClaimPreparer> preparer_;
 };
@@ -193,7 +206,7 @@ TEST_F(DraTest, ASharedSliceFollowsTheOldestPodThatHasNotEnded) {
   ASSERT_EQ(Prepare(), absl::OkStatus());
   EXPECT_EQ(agent_.status.slices(0).bytes(), 10_GiB);
   pods_.pods["pod"].ending = true;
-  ASSERT_TRUE(Sync().ok());
+  for (int pass = 0; pass < 2; ++pass) ASSERT_TRUE(Sync().ok());
   EXPECT_EQ(agent_.status.slices(0).bytes(), 16_GiB);
 }
 
@@ -231,28 +244,51 @@ TEST_F(DraTest, AClaimIsPromisedItsMemoryOnceItsPodIsOnTheNode) {
   EXPECT_TRUE(promises_.Read().value().empty());
 }
 
-TEST_F(DraTest, GrowthIsAnnouncedOnce) {
-  Allocate({{"gpu-0", "10Gi"}});
-  pods_.pods["pod"].annotations[kTarget] = "16Gi";
-  ASSERT_EQ(Prepare(), absl::OkStatus());
-  ASSERT_TRUE(Sync().ok());
-  EXPECT_EQ(agent_.status.slices(0).bytes(), 16_GiB);
-  EXPECT_THAT(announced_, testing::ElementsAre(16_GiB, 0));
+TEST_F(DraTest, TheSchedulerHearsOfGrowthBeforeItHappens) {
+  AskToGrow("16Gi");
+  EXPECT_EQ(SizeAfter(0), 10_GiB);
+  EXPECT_EQ(Published(), "75776Mi");
+  EXPECT_EQ(notices_.TimeLeft(), absl::Milliseconds(500));
+  EXPECT_EQ(SizeAfter(499), 10_GiB);
+  EXPECT_EQ(SizeAfter(1), 16_GiB);
+  EXPECT_EQ(cluster_.patches, 1);
+  EXPECT_EQ(notices_.TimeLeft(), absl::InfiniteDuration());
 }
 
-TEST_F(DraTest, GrowthNeverGoesUnannouncedIntoRoomThatHasJustComeFree) {
-  Allocate({{"gpu-0", "10Gi"}});
-  ASSERT_EQ(Prepare(), absl::OkStatus());
-  v1::Gpu& gpu = *agent_.status.mutable_gpus(0);
-  gpu.set_reserved_bytes(78_GiB);
-  // The other slices end while the reconciler reads a new claim.
-  pods_.pods["pod"].claims["late"] = {};
-  pods_.pods["pod"].annotations[kTarget] = "16Gi";
-  cluster_.on_get = [&] { gpu.set_reserved_bytes(10_GiB); };
-  ASSERT_TRUE(Sync().ok());
-  EXPECT_EQ(agent_.status.slices(0).bytes(), 10_GiB);
-  ASSERT_TRUE(Sync().ok());
-  EXPECT_THAT(announced_, testing::ElementsAre(16_GiB, 0));
+TEST_F(DraTest, PodsThatKeepArrivingPutOffGrowthForTwoSecondsAtMost) {
+  AskToGrow("16Gi");
+  for (const int pause : {0, 400, 400, 400, 400, 399}) {
+    EXPECT_EQ(SizeAfter(pause), 10_GiB);
+    notices_.NoteArrival();
+  }
+  EXPECT_EQ(SizeAfter(1), 16_GiB);
+}
+
+TEST_F(DraTest, ANoticeCoversOnlyItsOwnSizeAndEndsWithTheWish) {
+  AskToGrow("16Gi");
+  EXPECT_EQ(SizeAfter(0), 10_GiB);
+  pods_.pods["pod"].annotations[kTarget] = "20Gi";
+  EXPECT_EQ(SizeAfter(500), 10_GiB);
+  EXPECT_EQ(Published(), "71680Mi");
+  pods_.pods["pod"].annotations.clear();
+  EXPECT_EQ(SizeAfter(500), 10_GiB);
+  EXPECT_EQ(Published(), "81920Mi");
+}
+
+TEST_F(DraTest, ANoticeRunsOnlyOnceItIsPublished) {
+  AskToGrow("16Gi");
+  cluster_.error = absl::UnavailableError("away");
+  EXPECT_FALSE(Sync().ok());
+  cluster_.error = absl::OkStatus();
+  EXPECT_EQ(SizeAfter(1000), 10_GiB);
+  EXPECT_EQ(SizeAfter(500), 16_GiB);
+}
+
+TEST_F(DraTest, GrowthWithNoRoomKeepsNoPodAway) {
+  AskToGrow("16Gi");
+  agent_.status.mutable_gpus(0)->set_reserved_bytes(78_GiB);
+  EXPECT_EQ(SizeAfter(0), 10_GiB);
+  EXPECT_EQ(cluster_.patches, 0);
 }
 
 TEST_F(DraTest, GrowthAndEndingSlicesLowerTheCapacity) {
@@ -278,8 +314,7 @@ TEST_F(DraTest, TheFullestGpuComesFirstUnlessSlicesAreSpread) {
 }
 
 TEST_F(DraTest, TheResourceSliceIsWrittenOnlyWhenItChanges) {
-  Publisher publisher(cluster_, "node", {kDomain}, [&] { return agent_.status; });
-  for (int round = 0; round < 3; ++round) ASSERT_TRUE(publisher.Publish({}).ok());
+  for (int round = 0; round < 3; ++round) ASSERT_TRUE(publisher_.Publish({}).ok());
   EXPECT_EQ(cluster_.patches, 1);
   EXPECT_EQ(cluster_.objects[kSlicePath]["spec"]["devices"].size(), 1);
 }
@@ -288,9 +323,8 @@ TEST_F(DraTest, NothingIsPublishedIfTheClusterDropsTheCapacity) {
   cluster_.on_apply = [](Json& slice) {
     slice["spec"]["devices"][0].erase("allowMultipleAllocations");
   };
-  Publisher publisher(cluster_, "node", {kDomain}, [&] { return agent_.status; });
   for (int round = 0; round < 2; ++round)
-    EXPECT_THAT(publisher.Publish({}), FailsWith("DRAConsumableCapacity is off"));
+    EXPECT_THAT(publisher_.Publish({}), FailsWith("DRAConsumableCapacity is off"));
   EXPECT_FALSE(cluster_.objects.contains(kSlicePath));
 }
 

@@ -37,25 +37,15 @@ absl::Status Publisher::CheckFeatureGate(const Json& slice, const std::stop_toke
     return absl::OkStatus();
   return absl::FailedPreconditionError(
       "the feature gate DRAConsumableCapacity is off, so each claim would take a whole GPU; turn "
-      "it "
-      "on in the API server, the scheduler and the kubelets, or use mode=deviceplugin");
+      "it on in the API server, the scheduler and the kubelets, or use mode=deviceplugin");
 } catch (const Json::exception& error) {
   return Unreadable(error);
 }
 
-void Publisher::ExpectSize(const std::string& slice_id, Bytes size) {
-  const Lock lock(mutex_);
-  expected_ = {slice_id, size};
-}
-
 absl::Status Publisher::Publish(const std::stop_token& stop) {
   const Lock lock(mutex_);
-  ASSIGN_OR_RETURN(v1::Status status, read_status_());
+  ASSIGN_OR_RETURN(const v1::Status status, read_status_());
   if (status.gpus().empty()) return absl::OkStatus();  // The agent has yet to load the driver.
-  const auto& [id, size] = expected_;
-  for (v1::Slice& slice : *status.mutable_slices()) {
-    if (slice.spec().id() == id) slice.set_bytes(std::max(slice.bytes(), size));
-  }
   if (lost_.exchange(false)) published_.reset();
   if (!published_) RETURN_IF_ERROR(LearnCluster(stop));
   const Json devices = PlanDevices(status, options_);

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 
-#include "base/bytes.h"
 #include "base/mutex.h"
 #include "plugin/dra/devices.h"
 #include "plugin/kube/watch.h"
@@ -22,9 +21,6 @@ class Publisher {
   // Writes it if it differs from the last, or has been deleted. FAILED_PRECONDITION means that the
   // cluster would give each claim a whole GPU, and then nothing is published.
   absl::Status Publish(const std::stop_token& stop);
-
-  // Counts that one slice as having at least `size`, until the next call.
-  void ExpectSize(const std::string& slice_id, Bytes size);
 
   // Calls `on_loss` when it has been deleted, as it is by a kubelet that starts.
   absl::Status Follow(const std::stop_token& stop, const std::function<void()>& on_loss);
@@ -46,7 +42,6 @@ class Publisher {
   std::string node_uid_ GPUSLICE_GUARDED_BY(mutex_);
   // Its devices. If unset, nothing is known about the cluster.
   std::optional<Json> published_ GPUSLICE_GUARDED_BY(mutex_);
-  std::pair<std::string, Bytes> expected_ GPUSLICE_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpuslice::plugin

@@ -65,13 +65,6 @@ void QuotaBook::Ask(Growths growths) {
   growths_ = std::move(growths);
 }
 
-void QuotaBook::AskAlso(const Growths& growths) {
-  const Lock lock(mutex_);
-  for (const auto& [id, growth] : growths) {
-    if (growths_.try_emplace(id, growth).second) changed_.insert(growth.pod.name_space);
-  }
-}
-
 std::optional<Allowance> QuotaBook::AllowanceOf(const std::string& id) const {
   const Lock lock(mutex_);
   const auto found = allowances_.find(id);

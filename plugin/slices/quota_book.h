@@ -41,8 +41,6 @@ class QuotaBook {
 
   // Takes all the growth on the node. Charges for any other are given back.
   void Ask(Growths growths);
-  // Adds those that are new since then.
-  void AskAlso(const Growths& growths);
   // Returns the answer to what the slice last asked for, once there is one.
   std::optional<Allowance> AllowanceOf(const std::string& id) const;
   bool HasUnanswered() const;

@@ -26,7 +26,6 @@ class FakeCluster : public ApiServer {
 
   absl::Status Get(const std::string& url, const std::stop_token&,
                    const LineHandler& on_line) override {
-    on_get();
     if (!error.ok()) return error;
     const std::string path = url.substr(0, url.find('?'));
     if (objects.contains(path)) return on_line(objects[path].dump());
@@ -103,7 +102,6 @@ class FakeCluster : public ApiServer {
   std::map<std::string, absl::Status> refusals;  // Of evictions, by UID.
   absl::Status error;
   std::function<void(Json&)> on_apply = [](Json&) {};
-  std::function<void()> on_get = [] {};
   std::function<void()> on_evict = [] {};
   std::function<void()> before_next_patch = [] {};
   std::vector<std::string> evicted;
