@@ -135,7 +135,7 @@ microseconds ComputeScheduler::Step(double elapsed) {
     if (!slice.gated) continue;
     turns::Activity& activity = slice.contender.activity;
     // Time behind a closed gate, with nothing running, is no sign of being stuck.
-    const bool held = !slice.contender.open && std::ranges::max(activity.running) == 0;
+    const bool held = !slice.contender.open && !activity.SeemsToRun();
     activity = {.gpus = activity.gpus,
                 .unchanged_for = held ? 0 : activity.unchanged_for + elapsed};
     for (const auto& process : slice.processes) {

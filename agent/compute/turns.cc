@@ -26,8 +26,6 @@ bool Contends(const Contender& slice) {
   return !slice.at_limit && (slice.activity.has_work || slice.idle_for < kGrace);
 }
 
-bool SeemsToRun(const Contender& slice) { return std::ranges::max(slice.activity.running) > 0; }
-
 // How long work that has passed the gate may be expected to go on.
 double Patience(const Contender& slice) {
   return std::max(kShortestPatience, 2 * slice.usual_overrun);
@@ -54,7 +52,7 @@ void TimeOverrun(Contender& slice, double elapsed) {
     const double overrun = std::exchange(slice.overrun, 0);
     slice.usual_overrun = std::max(finished ? overrun : 0, kMemoryOfOverruns * slice.usual_overrun);
   }
-  slice.overrun = !slice.open && SeemsToRun(slice) ? slice.overrun + elapsed : 0;
+  slice.overrun = !slice.open && slice.activity.SeemsToRun() ? slice.overrun + elapsed : 0;
 }
 
 bool GoesFirst(const Contender& slice) {
@@ -177,7 +175,7 @@ void Decide(std::span<Contender* const> slices) {
       });
     }
     const bool waits_for_itself =
-        activity.at_gate && SeemsToRun(*slice) &&
+        activity.at_gate && activity.SeemsToRun() &&
         activity.unchanged_for > std::max(kLongestWaitForItself, Patience(*slice));
     // An idle slice of high priority stays open, so that its next work doesn't wait for the agent.
     slice->open =

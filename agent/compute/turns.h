@@ -2,6 +2,7 @@
 
 // Decides which slices may run. It knows no clock, thread or GPU. Times are in seconds.
 
+#include <algorithm>
 #include <array>
 #include <bitset>
 #include <cstdint>
@@ -48,6 +49,8 @@ struct Activity {
   double unchanged_for = 0;
   // How long the latest stream that waits for something else than the gate has done so.
   std::optional<double> pending_for;
+
+  bool SeemsToRun() const { return std::ranges::max(running) > 0; }
 };
 
 struct Contender {
