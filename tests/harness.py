@@ -180,6 +180,11 @@ class Agent:
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout, object_hook=_with_numbers)
 
+    def room(self):
+        """Returns the bytes of the first GPU that no slice has reserved."""
+        gpu = self.status()["gpus"][0]
+        return gpu["capacity_bytes"] - gpu["reserved_bytes"]
+
     def slice(self, name):
         return next((s for s in self.status()["slices"] if s["spec"]["name"] == name), None)
 

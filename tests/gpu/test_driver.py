@@ -22,17 +22,20 @@ def cases_of(suite):
 
 
 @pytest.mark.parametrize("allocator", ["arena", "driver"])
-def test_shim(start_agent, allocator):
+@pytest.mark.parametrize("managed", [False, True], ids=["held", "managed"])
+def test_shim(start_agent, allocator, managed):
     """Each case has a slice of its own, beside other cases."""
-    agent = start_agent("--only-gpus", "0", keeper=True)
+    # Managed memory is only tried while most of the card is free.
+    agent = start_agent("--only-gpus", "0", *["--on-demand"] * managed, keeper=True)
     suite = BUILD / "testbin/shim_test"
 
     def run(case):
         command = ("timeout", "-s", "KILL", "240", suite, f"--gtest_filter={case}")
         return case, agent.cli("run", "--memory", "4Gi", "--allocator", allocator, "--", *command)
 
+    cases = [case for case in cases_of(suite) if ("Managed" in case) == managed]
     with ThreadPoolExecutor(6) as pool:
-        results = dict(pool.map(run, cases_of(suite)))
+        results = dict(pool.map(run, cases))
     failed = [case for case, done in results.items() if done.returncode != 0]
     for case in failed:
         print(f"{case} ended with {results[case].returncode}:")

@@ -164,14 +164,15 @@ def test_a_pod_trains_through_a_neighbours_excess_a_resize_and_a_restart(node):
 
 @pytest.mark.skipif(not shutil.which("nvidia-cuda-mps-control"), reason="there is no MPS")
 def test_a_concurrent_pod_trains_under_mps(node):
-    node.kubectl("rollout", "status", "-n", "gpuslice", "daemonset/gpuslice-mps", "--timeout=60s")
+    mps = ("-n", "gpuslice", "-l", "app.kubernetes.io/component=mps")
+    node.kubectl("wait", "pod", *mps, "--for=condition=Ready", "--timeout=60s")
     pod = node.pods.manifest("concurrent", 10, card.python("train.py", "--exceed"))
     pod["metadata"]["annotations"] = {"gpuslice.io/concurrent": "true"}
     node.kubectl("create", "-f", "-", input=json.dumps(pod))
     (report,) = eventually(lambda: node.reports("concurrent"), "it to train", 120)
     assert report["out_of_memory"] and report["trained_after"]
     assert "MPS" not in node.kubectl("logs", "concurrent")
-    assert "started MPS" in node.kubectl("logs", "-n", "gpuslice", "daemonset/gpuslice-mps")
+    assert "started MPS" in node.kubectl("logs", *mps, "--tail=-1")
     eventually(lambda: not node.status()["slices"], "every slice to end")
 
 

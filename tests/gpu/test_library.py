@@ -30,9 +30,10 @@ if INSIDE:
 class TestFromOutside:
     __test__ = not INSIDE
 
-    def test_library_in_a_slice(self, tmp_path_factory):
+    def test_library_in_a_slice(self, start_agent):
         path = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
-        state = tmp_path_factory.mktemp("s")
+        # Managed memory is only tried while most of the card is free.
+        state = start_agent("--only-gpus", "0", "--on-demand", keeper=True).state
         command = [BUILD / "bin/gpuslice", "run", "--state-dir", state, "--memory", "40Gi", "--"]
         command += [sys.executable, "-m", "pytest", "-sv", "--tb=short", "-m", "real_gpu", __file__]
         command.append(f"--junitxml={state / 'results.xml'}")

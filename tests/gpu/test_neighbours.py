@@ -9,14 +9,10 @@ from harness import GIB, MIB, TENANT, Program, eventually
 pytestmark = pytest.mark.real_gpu
 
 
-def capacity(agent):
-    return agent.status()["gpus"][0]["capacity_bytes"]
-
-
 @pytest.mark.parametrize("mode", ["once", "loop"])
 def test_a_program_without_the_shim_takes_no_chunks(start_agent, mode):
     agent = start_agent("--only-gpus", "0", keeper=True)
-    each = capacity(agent) // 8 // (2 * MIB) * 2
+    each = agent.room() // 8 // (2 * MIB) * 2
     hog = Program(*card.python("hog.py", mode))
     try:
         hog.report()
@@ -77,7 +73,7 @@ def test_a_process_that_bypasses_the_shim_and_goes_over_is_killed(start_agent):
 def test_a_new_slice_reads_zeros_where_another_wrote(start_agent):
     agent = start_agent("--only-gpus", "0", keeper=True)
     # With the rest of the card taken, the second slice can only get the first one's memory.
-    filler = agent.tenant(f"--memory {(capacity(agent) - 4 * GIB) // MIB}Mi")
+    filler = agent.tenant(f"--memory {(agent.room() - 4 * GIB) // MIB}Mi")
     assert filler.do("devices") == "1"
     for _ in range(2):
         tenant = agent.tenant("--memory 4Gi --name tenant")

@@ -15,8 +15,7 @@ SECONDS = int(os.environ.get("GPUSLICE_SOAK_SECONDS", "60"))
 def test_full_jobs_are_neither_killed_nor_refused_inside_their_budgets(start_agent):
     agent = start_agent("--only-gpus", "0", keeper=True)
     before = agent.status()
-    gpu = before["gpus"][0]
-    each = (gpu["capacity_bytes"] - gpu["reserved_bytes"]) // SLICES // (2 * MIB) * 2
+    each = agent.room() // SLICES // (2 * MIB) * 2
     jobs = [
         agent.run(f"--memory {each}Mi", *card.python("full_job.py", seed, SECONDS))
         for seed in range(SLICES)
