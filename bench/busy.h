@@ -17,9 +17,9 @@ __global__ void Spin(int steps, float* never) {
   if (x < 0) *never = x;
 }
 
-// Launches a kernel that takes about that long on an H100.
+// Launches a kernel that takes about that long on an H200.
 inline void LaunchSpin(cudaStream_t stream, double microseconds) {
-  Spin<<<132, 128, 0, stream>>>(static_cast<int>(microseconds * 490), nullptr);
+  Spin<<<132, 128, 0, stream>>>(static_cast<int>(microseconds * 430), nullptr);
   Check(cudaGetLastError());
 }
 
