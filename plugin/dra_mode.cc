@@ -74,17 +74,16 @@ absl::Status RunDraDriver(const Options& options, ApiServer& api) {
   ClaimPromises promises(node, files->promises);
   GrowthNotices notices(absl::Now);
   ClaimPreparer preparer(node, options.paths, files->shims, [&](const std::string& slice_id) {
-    reconciling->WakeAndWait(absl::Seconds(4));
-    charging.WakeAndWait(absl::Seconds(2));
-    reconciling->WakeAndWait(absl::Seconds(4));
-    notices.AwaitEnd(slice_id, absl::Seconds(4));
+    const absl::Time deadline = absl::Now() + absl::Seconds(6);
+    reconciling->WakeAndWait(deadline - absl::Now());
+    charging.WakeAndWait(deadline - absl::Now());
+    reconciling->WakeAndWait(deadline - absl::Now());
+    notices.AwaitEnd(slice_id, deadline - absl::Now());
   });
 
   Publisher publisher(api, options.node_name, {options.domain, options.placement == "spread"}, [&] {
-    absl::StatusOr<v1::Status> status = agent.GetStatus();
-    if (!status.ok()) return status;
-    OfferAgain(preparer.OverQuota(promises.Unmade()), *status);
-    notices.CountIn(*status);
+    absl::StatusOr<v1::Status> status = notices.CountIn([&] { return agent.GetStatus(); });
+    if (status.ok()) OfferAgain(preparer.OverQuota(promises.Unmade()), *status);
     return status;
   });
   std::atomic<bool> published = false;

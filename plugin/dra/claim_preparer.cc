@@ -138,10 +138,11 @@ absl::Status ClaimPreparer::Try(const ClaimName& name, const Claim& claim, Pod& 
     RETURN_IF_ERROR(ChargeQuotas(pod, spec));
     ASSIGN_OR_RETURN(slice, node_.agent.CreateSlice(spec));
     spdlog::info("made slice {} of {} for {}", id, FormatSize(spec.bytes()), Quote(spec.name()));
-    // The program should find the annotated size when it starts.
-    const v1::Preferences& wanted = spec.preferences();
-    if (wanted.target_bytes() != spec.bytes() || wanted.ceiling_bytes() != 0) settle_(id);
   }
+  // The program should find the annotated size when it starts.
+  const v1::Preferences& wanted = slice.spec().preferences();
+  if (wanted.target_bytes() != slice.bytes() || wanted.ceiling_bytes() != slice.spec().max_bytes())
+    settle_(id);
   ASSIGN_OR_RETURN(const ContainerEdits edits, PlanContainerEdits(paths_, shims_, status, slice));
   return node_.specs.Write(id, edits);
 }

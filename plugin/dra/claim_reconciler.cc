@@ -115,6 +115,13 @@ absl::Status ClaimReconciler::ReleaseUnused(absl::Time now, const v1::Status& st
 }
 
 absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::stop_token& stop) {
+  absl::Status result = Reconcile(now, std::move(pending), stop);
+  if (notices_.EndPass()) result.Update(publisher_.Publish(stop));
+  return result;
+}
+
+absl::Status ClaimReconciler::Reconcile(absl::Time now, Growths pending,
+                                        const std::stop_token& stop) {
   RETURN_IF_ERROR(LoadOnce());
   // A pod is known before its slice is made, and that before its spec. They are read in the other
   // order, so whatever is missing has ended, and is not just too new.
@@ -147,7 +154,6 @@ absl::Status ClaimReconciler::Sync(absl::Time now, Growths pending, const std::s
     return promises_.Update(status, stop);
   };
   resizer_.Apply(now, before_resize, status, applied_, std::move(claims));
-  if (notices_.EndPass()) result.Update(publisher_.Publish(stop));
   result.Update(Save());
   return result;
 }

@@ -39,6 +39,7 @@ class ClaimReconciler {
     std::string checked_for;  // The UID of a pod that is known to have this very claim.
   };
 
+  absl::Status Reconcile(absl::Time now, Growths pending, const std::stop_token& stop);
   absl::Status LoadOnce();
   absl::Status Save();
   absl::Status ReleaseUnused(absl::Time now, const v1::Status& status, const Pods& pods,

@@ -76,9 +76,7 @@ class DraTest : public testing::Test {
   ClaimPromises claim_promises_{node_, promises_};
   GrowthNotices notices_{[this] { return now_; }};
   Publisher publisher_{cluster_, "node", {kDomain}, [this] {
-                         v1::Status status = agent_.status;
-                         notices_.CountIn(status);
-                         return status;
+                         return notices_.CountIn([this] { return agent_.status; });
                        }};
   ClaimReconciler reconciler_{
       node_, dir_.path() / "dra.json", claim_promises_, /*burst=*/true, notices_, publisher_};
@@ -282,6 +280,34 @@ TEST_F(DraTest, ANoticeRunsOnlyOnceItIsPublished) {
   cluster_.error = absl::OkStatus();
   EXPECT_EQ(SizeAfter(1000), 10_GiB);
   EXPECT_EQ(SizeAfter(500), 16_GiB);
+}
+
+TEST_F(DraTest, AStatusFromJustBeforeTheGrowthStillShowsIt) {
+  AskToGrow("16Gi");
+  EXPECT_EQ(SizeAfter(0), 10_GiB);
+  const absl::StatusOr<v1::Status> shown = notices_.CountIn([&] {
+    v1::Status stale = agent_.status;
+    EXPECT_EQ(SizeAfter(500), 16_GiB);
+    return stale;
+  });
+  EXPECT_EQ(shown.value().slices(0).bytes(), 16_GiB);
+}
+
+TEST_F(DraTest, APassThatFailsWithdrawsItsNotices) {
+  AskToGrow("16Gi");
+  EXPECT_EQ(SizeAfter(0), 10_GiB);
+  fs::remove_all(dir_.path() / "cdi");
+  EXPECT_FALSE(Sync().ok());
+  EXPECT_EQ(Published(), "81920Mi");
+}
+
+TEST_F(DraTest, ARepeatedPrepareAlsoWaitsForTheAnnotatedSize) {
+  Allocate({{"gpu-0", "10Gi"}});
+  pods_.pods["pod"].annotations[kTarget] = "16Gi";
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  ASSERT_EQ(agent_.status.slices(0).bytes(), 10_GiB) << "one pass only gives the notice";
+  ASSERT_EQ(Prepare(), absl::OkStatus());
+  EXPECT_EQ(agent_.status.slices(0).bytes(), 16_GiB);
 }
 
 TEST_F(DraTest, GrowthWithNoRoomKeepsNoPodAway) {

@@ -43,12 +43,18 @@ bool GrowthNotices::EndPass() {
   return ended > 0;
 }
 
-void GrowthNotices::CountIn(v1::Status& status) const {
-  const Lock lock(mutex_);
+absl::StatusOr<v1::Status> GrowthNotices::CountIn(
+    const std::function<absl::StatusOr<v1::Status>()>& read) const {
+  // A slice grows before its notice ends, so in this order one of the two shows the growth.
+  Lock lock(mutex_);
+  const std::map<std::string, Notice> notices = notices_;
+  lock.unlock();
+  ASSIGN_OR_RETURN(v1::Status status, read());
   for (v1::Slice& slice : *status.mutable_slices()) {
-    if (const auto notice = notices_.find(slice.spec().id()); notice != notices_.end())
+    if (const auto notice = notices.find(slice.spec().id()); notice != notices.end())
       slice.set_bytes(std::max(slice.bytes(), notice->second.size));
   }
+  return status;
 }
 
 void GrowthNotices::NoteArrival() {

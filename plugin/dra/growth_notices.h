@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/bytes.h"
 #include "base/mutex.h"
@@ -26,8 +26,8 @@ class GrowthNotices {
   // Withdraws the notices for which the pass wasn't told to wait. Returns whether there were any.
   bool EndPass();
 
-  // Counts each slice as having the size in its notice.
-  void CountIn(v1::Status& status) const;
+  // Returns what `read` does, with each slice at the size in its notice.
+  absl::StatusOr<v1::Status> CountIn(const std::function<absl::StatusOr<v1::Status>()>& read) const;
   // Call it for a pod that has yet to start. While more keep coming, the scheduler is behind.
   void NoteArrival();
 
