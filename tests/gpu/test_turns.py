@@ -64,7 +64,7 @@ def test_a_process_is_checkpointed_beside_a_busy_neighbour(agent):
 
 def test_training_goes_on_through_kills_of_the_agent_with_a_gate_closed(agent):
     job = start(agent, "training", "--compute-limit 30%")
-    # Its rounds of 8 ms take 0.8 s, so it is nearly always behind its gate.
+    # Its rounds of 9 ms take 0.9 s, so it is nearly always behind its gate.
     limited = start(agent, "kernels", "--compute-limit 1%")
     go_on(job, rounds=3)
     for _ in range(10):
