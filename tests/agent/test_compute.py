@@ -77,11 +77,16 @@ def test_a_resize_changes_the_share(agent):
 
 def test_a_limit_holds_on_an_idle_gpu_and_after_a_restart(agent):
     hog(agent, "--name limited --memory 2Gi --compute-limit 30%")
-    for _ in range(2):
-        ran, waited = eventually(lambda: (t := times(agent)["limited"])[0] > 0.5 and t, "it to run")
-        assert waited / ran == pytest.approx(7 / 3, rel=0.3)
-        agent.daemon.kill()
-        agent.start()
+
+    def is_at_its_limit():
+        ran, waited = times(agent)["limited"]
+        return ran > 0.5 and waited / ran == pytest.approx(7 / 3, rel=0.2)
+
+    eventually(is_at_its_limit, "it to run for 30% of the time")
+    agent.daemon.kill()
+    time.sleep(0.2)  # What it queues meanwhile has no gates.
+    agent.start()
+    eventually(is_at_its_limit, "it to make up for that")
 
 
 def test_a_kernel_counts_when_its_program_waits_for_it_only_later(agent):
