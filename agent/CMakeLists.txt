@@ -9,9 +9,9 @@ add_dependencies(gpuslice-agent sim_cuda sim_nvml)
 install(TARGETS gpuslice-agent)
 
 gpuslice_test(agent_test
-  SOURCES compute/process_gate_test.cc compute/turns_test.cc
+  SOURCES compute/process_gate_test.cc compute/streams_test.cc compute/turns_test.cc
   hardware/health_test.cc memory/books_test.cc memory/carver_test.cc node/fault_test.cc
   node/line_test.cc node/node_test.cc node/property_test.cc placement/placement_test.cc
   placement/promises_test.cc slice/decisions_test.cc slice/group_test.cc slice/slice_test.cc
   slice/watchdog_test.cc state/keeper_test.cc state/ledger_test.cc telemetry/events_test.cc
-  LIBRARIES test_node)
+  LIBRARIES gpu_model test_node)

@@ -12,18 +12,21 @@ namespace gpuslice {
 namespace {
 
 using wire::ComputePage;
-using wire::Phase;
 
-// Work that no mark follows is taken to last this long.
-constexpr double kUnmarkedWork = 0.001;
-// A stream whose next mark doesn't come in this time is waiting for something else than the GPU.
-constexpr double kLongestStart = 0.005;
+// About two of the driver's time slices. Work that ends sooner behind a closed gate is taken to
+// have run for no more than a multiple of that time.
+constexpr double kTimeToSettle = 0.004;
+constexpr double kEarlyTrust = 4;
 constexpr double kTimeToMeasure = 0.01;
 constexpr double kLongestStride = 16;
 
 // Writing would take the word's cache line from the process, or from the GPU that polls it.
 void Update(ComputePage::Word& word, uint32_t value) {
   if (word.load(std::memory_order_relaxed) != value) word = value;
+}
+
+void KeepLeast(std::optional<double>& least, double value) {
+  least = std::min(least.value_or(value), value);
 }
 
 }  // namespace
@@ -46,8 +49,7 @@ std::unique_ptr<ProcessGate> ProcessGate::Map(int fd) {
 // What the process did under an earlier agent says nothing of how long its operations are.
 ProcessGate::ProcessGate(ComputePage* page)
     : page_(page), streams_(std::min<size_t>(page->streams_used, ComputePage::kStreams)) {
-  for (size_t i = 0; i < streams_.size(); ++i)
-    streams_[i].queued = streams_[i].reached = page->streams[i].reached;
+  for (size_t i = 0; i < streams_.size(); ++i) streams_[i] = StreamWatch(page->streams[i].reached);
 }
 
 ProcessGate::~ProcessGate() {
@@ -62,46 +64,44 @@ turns::Gpus ProcessGate::GpusWithContexts(std::span<const size_t> gpus) const {
   return found;
 }
 
-bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::Activity& activity) {
+bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::Contender& slice) {
+  turns::Activity& activity = slice.activity;
   if (running_) run_time_ += elapsed;
   // Before the streams are read, so that later work rings.
   Update(page_->listening, running_ ? 0 : 1);
   streams_.resize(std::min<size_t>(page_->streams_used, ComputePage::kStreams));
   turns::Gpus running;
+  turns::Gpus as_usual;
   bool moved = false;
   for (size_t i = 0; i < streams_.size(); ++i) {
-    Seen& seen = streams_[i];
-    const uint32_t reached = page_->streams[i].reached;
-    const uint32_t queued = page_->streams[i].queued;
-    const bool started = seen.queued == seen.reached && queued != seen.queued;
-    const bool changed = reached != seen.reached || started;
-    operations_ += wire::OperationsBetween(seen.reached, reached);
-    activity.finished |= seen.running && reached != seen.reached;
-    seen = {queued, reached, changed ? 0 : seen.unchanged_for + elapsed};
-    moved |= changed;
-
-    const Phase phase = wire::PhaseOf(reached);
-    const bool more = reached != queued;
+    StreamWatch& stream = streams_[i];
+    const uint32_t reached = page_->streams[i].reached;  // First, or it could be past `queued`.
+    operations_ += stream.Observe(elapsed, slice.open, reached, page_->streams[i].queued);
+    moved |= stream.moved();
+    activity.at_gate |= stream.IsAtGate();
+    activity.has_work |= stream.HasWork();
+    if (stream.IsPending()) KeepLeast(activity.pending_for, stream.unchanged_for());
+    if (const std::optional<double> age = stream.ended_after())
+      KeepLeast(activity.ended_after, *age);
     const size_t gpu = page_->streams[i].gpu;
-    seen.running = phase == Phase::kRunning && (more || seen.unchanged_for < kUnmarkedWork) &&
-                   gpu < gpus.size();
-    if (seen.running) {
-      running.set(gpus[gpu]);
-      activity.longest_run = std::max(activity.longest_run, seen.unchanged_for);
-    }
-    if (more && phase == Phase::kIdle)
-      activity.pending_for =
-          std::min(activity.pending_for.value_or(seen.unchanged_for), seen.unchanged_for);
-    activity.at_gate |= phase == Phase::kAtGate;
-    activity.has_work |= phase == Phase::kAtGate || (more && seen.unchanged_for < kLongestStart);
+    if (!stream.SeemsToRun() || gpu >= gpus.size()) continue;
+    running.set(gpus[gpu]);
+    if (stream.RunsAsUsual()) as_usual.set(gpus[gpu]);
+    activity.lasting |= stream.IsLasting();
   }
-  for (const size_t gpu : gpus) activity.running[gpu] += running[gpu] ? 1 : 0;
+  for (const size_t gpu : gpus) {
+    activity.running[gpu] += running[gpu] ? 1 : 0;
+    activity.as_usual[gpu] += as_usual[gpu] ? 1 : 0;
+  }
   running_ = running.any();
-  activity.has_work |= running_;
   if (run_time_ >= kTimeToMeasure)
     operation_time_ =
         std::exchange(run_time_, 0) / static_cast<double>(std::exchange(operations_, 0) + 1);
   return moved;
+}
+
+void ProcessGate::Learn(double length) {
+  for (StreamWatch& stream : streams_) stream.Learn(length);
 }
 
 void ProcessGate::Set(bool open, double gap) {
@@ -114,6 +114,24 @@ void ProcessGate::Remove() {
   Update(page_->stride, 0);
   Update(page_->closed, 0);
   running_ = false;
+}
+
+void ObserveSlice(const ProcessGates& processes, double elapsed, std::span<const size_t> gpus,
+                  turns::Contender& slice) {
+  turns::Activity& activity = slice.activity;
+  // Time behind a closed gate, with nothing running, is no sign of being stuck.
+  const bool held = !slice.open && !activity.SeemsToRun();
+  activity = {.gpus = activity.gpus, .unchanged_for = held ? 0 : activity.unchanged_for + elapsed};
+  for (const auto& process : processes) {
+    if (process->Observe(elapsed, gpus, slice)) activity.unchanged_for = 0;
+  }
+  // Behind a closed gate only a kernel's end moves a stream, but older work may have been waiting
+  // for that kernel. Soon after the gate has closed, it may be one that had only just got through.
+  if (!activity.ended_after) return;
+  const double length = slice.closed_for > kTimeToSettle
+                            ? *activity.ended_after
+                            : std::min(*activity.ended_after, kEarlyTrust * slice.closed_for);
+  for (const auto& process : processes) process->Learn(length);
 }
 
 }  // namespace gpuslice

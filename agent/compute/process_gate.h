@@ -1,9 +1,11 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "agent/compute/stream_watch.h"
 #include "agent/compute/turns.h"
 #include "protocol/compute_page.h"
 
@@ -23,8 +25,10 @@ class ProcessGate {
   turns::Gpus GpusWithContexts(std::span<const size_t> gpus) const;
   bool under_mps() const { return page_->under_mps != 0; }
 
-  // Adds what the process does now to `activity`. Returns whether a stream has moved.
-  bool Observe(double elapsed, std::span<const size_t> gpus, turns::Activity& activity);
+  // Adds what the process does now to its slice's `activity`. Returns whether a stream has moved.
+  bool Observe(double elapsed, std::span<const size_t> gpus, turns::Contender& slice);
+  // See StreamWatch::Learn.
+  void Learn(double length);
 
   // About `gap` of the GPU's time is to pass between two gates of a stream.
   void Set(bool open, double gap);
@@ -33,22 +37,21 @@ class ProcessGate {
   void Beat() { ++page_->beat; }
 
  private:
-  struct Seen {
-    uint32_t queued = 0;
-    uint32_t reached = 0;
-    double unchanged_for = 0;
-    bool running = false;
-  };
-
   explicit ProcessGate(wire::ComputePage* page);
 
   wire::ComputePage* const page_;
-  std::vector<Seen> streams_;
+  std::vector<StreamWatch> streams_;
   bool running_ = false;
   // Since the length of an operation was last worked out.
   double run_time_ = 0;
   uint64_t operations_ = 0;
   double operation_time_ = 1;
 };
+
+using ProcessGates = std::list<std::unique_ptr<ProcessGate>>;
+
+// Sets the slice's `activity` to what all its processes do now.
+void ObserveSlice(const ProcessGates& processes, double elapsed, std::span<const size_t> gpus,
+                  turns::Contender& slice);
 
 }  // namespace gpuslice

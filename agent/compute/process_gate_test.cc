@@ -20,21 +20,32 @@ class ProcessGateTest : public testing::Test {
     page_ = static_cast<wire::ComputePage*>(
         mmap(nullptr, sizeof(*page_), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0));
     page_->streams_used = 1;
-    gate_ = ProcessGate::Map(file_.get());
+    gates_.push_back(ProcessGate::Map(file_.get()));
   }
   ~ProcessGateTest() override { munmap(page_, sizeof(*page_)); }
 
+  turns::Activity After(double elapsed) {
+    slice_.closed_for = slice_.open ? 0 : slice_.closed_for + elapsed;
+    ObserveSlice(gates_, elapsed, std::array<size_t, 2>{0, 1}, slice_);
+    return slice_.activity;
+  }
   turns::Activity After(double elapsed, uint32_t reached, uint32_t queued) {
     page_->streams[0].reached = reached;
     page_->streams[0].queued = queued;
-    turns::Activity activity;
-    gate_->Observe(elapsed, std::array<size_t, 1>{}, activity);
-    return activity;
+    return After(elapsed);
+  }
+  // Puts a stream that has much work, on the GPU of the same index, at a mark.
+  void Move(size_t stream, uint32_t operations, Phase phase) {
+    page_->streams_used = 2;
+    page_->streams[stream].gpu = stream;
+    page_->streams[stream].reached = MarkOf(operations, phase);
+    page_->streams[stream].queued = MarkOf(100, Phase::kIdle);
   }
 
   const UniqueFd file_{memfd_create("page", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
   wire::ComputePage* page_;
-  std::unique_ptr<ProcessGate> gate_;
+  ProcessGates gates_;
+  turns::Contender slice_;
 };
 
 TEST_F(ProcessGateTest, WorkBehindALongCopyIsPendingUntilItRuns) {
@@ -46,10 +57,10 @@ TEST_F(ProcessGateTest, WorkBehindALongCopyIsPendingUntilItRuns) {
 
   const turns::Activity running = After(0.001, MarkOf(0, Phase::kRunning), end);
   EXPECT_EQ(running.running[0], 1);
-  EXPECT_FALSE(running.finished);
+  EXPECT_EQ(running.ended_after, std::nullopt);
 
   const turns::Activity done = After(0.001, end, end);
-  EXPECT_TRUE(done.finished);
+  EXPECT_EQ(done.ended_after, 0.001);
   EXPECT_EQ(done.pending_for, std::nullopt);
 }
 
@@ -57,10 +68,38 @@ TEST_F(ProcessGateTest, WorkUnderAnEarlierAgentDoesNotMakeOperationsSeemShort) {
   const uint32_t reached = MarkOf(1'000'000, Phase::kRunning);
   const uint32_t queued = MarkOf(1'000'001, Phase::kRunning);
   After(0, reached, queued);
-  gate_ = ProcessGate::Map(file_.get());
+  gates_.front() = ProcessGate::Map(file_.get());
   for (int step = 0; step < 3; ++step) After(0.005, reached, queued);
-  gate_->Set(/*open=*/true, /*gap=*/0.0001);
+  gates_.front()->Set(/*open=*/true, /*gap=*/0.0001);
   EXPECT_EQ(page_->stride, 1);
+}
+
+TEST_F(ProcessGateTest, WorkThatEndsBehindTheClosedGateShowsItsLength) {
+  Move(0, 0, Phase::kRunning);
+  After(0);
+  slice_.open = false;
+  EXPECT_EQ(After(0.05).as_usual[0], 0);
+  Move(0, 1, Phase::kRunning);
+  After(0.001);
+  EXPECT_EQ(After(0.05).as_usual[0], 1);
+  EXPECT_EQ(After(0.05).as_usual[0], 0);
+}
+
+// As a collective does, when the other GPU's part of it has been kept at the gate.
+TEST_F(ProcessGateTest, WorkThatWaitedForAPeerIsTakenToBeNoLongerThanThePeers) {
+  Move(0, 0, Phase::kRunning);
+  Move(1, 0, Phase::kAtGate);
+  After(0);
+  After(0.1);
+  Move(1, 0, Phase::kRunning);
+  After(0.001);
+  slice_.open = false;
+  After(0.009);
+  Move(0, 1, Phase::kRunning);
+  Move(1, 1, Phase::kAtGate);
+  After(0.001);
+  EXPECT_EQ(After(0.01).as_usual[0], 1);
+  EXPECT_EQ(After(0.01).as_usual[0], 0);
 }
 
 }  // namespace

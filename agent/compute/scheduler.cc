@@ -132,15 +132,7 @@ microseconds ComputeScheduler::Step(double elapsed) {
   turns::Account(contenders, elapsed);
   ChooseGated();
   for (SliceTurns& slice : slices_) {
-    if (!slice.gated) continue;
-    turns::Activity& activity = slice.contender.activity;
-    // Time behind a closed gate, with nothing running, is no sign of being stuck.
-    const bool held = !slice.contender.open && !activity.SeemsToRun();
-    activity = {.gpus = activity.gpus,
-                .unchanged_for = held ? 0 : activity.unchanged_for + elapsed};
-    for (const auto& process : slice.processes) {
-      if (process->Observe(elapsed, slice.gpus, activity)) activity.unchanged_for = 0;
-    }
+    if (slice.gated) ObserveSlice(slice.processes, elapsed, slice.gpus, slice.contender);
   }
   list_gated();
   turns::Decide(contenders);

@@ -36,7 +36,7 @@ class ComputeScheduler : public std::enable_shared_from_this<ComputeScheduler> {
   using Clock = std::chrono::steady_clock;
   struct SliceTurns {
     std::vector<size_t> gpus;
-    std::list<std::unique_ptr<ProcessGate>> processes;
+    ProcessGates processes;
     uint64_t mps_team = 0;
     turns::Contender contender;
     bool gated = false;

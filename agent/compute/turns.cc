@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <numbers>
 #include <utility>
 #include <vector>
 
@@ -13,10 +15,10 @@ constexpr double kLowWeight = 0.01;
 // A limit holds over this long, and a slice at its limit rests for at least the second.
 constexpr double kLimitWindow = 0.1;
 constexpr double kLimitRest = 0.02;
-// After this, a kernel that is still running may be waiting for work behind the gate.
+// After the first, a kernel that still seems to run may be waiting for work behind the gate. That
+// opens for a moment, unless the slice owes more than the second.
 constexpr double kLongestWaitForItself = 0.02;
-constexpr double kShortestPatience = 0.0005;
-constexpr double kMemoryOfOverruns = 0.75;
+constexpr double kLargestAdvance = 0.1;
 
 double Weight(const Contender& slice) {
   return slice.settings.weight * (slice.settings.priority == Priority::kLow ? kLowWeight : 1);
@@ -26,33 +28,38 @@ bool Contends(const Contender& slice) {
   return !slice.at_limit && (slice.activity.has_work || slice.idle_for < kGrace);
 }
 
-// How long work that has passed the gate may be expected to go on.
-double Patience(const Contender& slice) {
-  return std::max(kShortestPatience, 2 * slice.usual_overrun);
-}
-
 // A stream seems to run until its next mark. That mark, or its kernel's end, may be waiting for
-// another of the slice's streams, which is at the closed gate. A slice that paid for such time as
-// it passed would never earn the turn that it needs to go on.
-bool MayBeBlocked(const Contender& slice) {
-  return !slice.open && slice.activity.at_gate && slice.overrun > Patience(slice);
+// another of the slice's streams, which is at the closed gate. A slice that paid for such time
+// would never earn the turn that it needs to go on.
+const Counts& Running(const Contender& slice) {
+  return !slice.open && slice.activity.at_gate ? slice.activity.as_usual : slice.activity.running;
 }
 
-// Work that has outlasted an opening of the gate is really on the GPU.
-double Running(const Contender& slice, size_t gpu) {
-  const bool idle = MayBeBlocked(slice) && slice.activity.longest_run <= slice.since_opening;
-  return idle ? 0 : slice.activity.running[gpu];
+// Lasting work uses the GPU even if it waits there, and even when the slice can't pay for it yet.
+const Counts& Using(const Contender& slice) {
+  return slice.activity.lasting ? slice.activity.running : Running(slice);
 }
 
-void TimeOverrun(Contender& slice, double elapsed) {
-  slice.since_opening = elapsed + (slice.open && !slice.was_open ? 0 : slice.since_opening);
-  slice.was_open = slice.open;
-  const bool finished = slice.activity.finished;
-  if (slice.overrun > 0 && (finished || slice.open)) {
-    const double overrun = std::exchange(slice.overrun, 0);
-    slice.usual_overrun = std::max(finished ? overrun : 0, kMemoryOfOverruns * slice.usual_overrun);
-  }
-  slice.overrun = !slice.open && slice.activity.SeemsToRun() ? slice.overrun + elapsed : 0;
+// Only work that ends behind a closed gate shows its length. With rests of one length, a graph
+// could end just after each of them.
+double Varied(double rest, const Contender& slice) {
+  if (Running(slice) == slice.activity.running) return rest;
+  return rest * (1 + std::fmod(slice.closings * std::numbers::phi, 1));
+}
+
+void TimeGate(Contender& slice, double elapsed) {
+  if (!slice.open && slice.closed_for == 0) ++slice.closings;
+  slice.open_for = slice.open ? slice.open_for + elapsed : 0;
+  slice.closed_for = slice.open ? 0 : slice.closed_for + elapsed;
+}
+
+// Once opened for this, the gate stays open until a stream has moved.
+bool WaitsForItself(const Contender& slice) {
+  const Activity& activity = slice.activity;
+  return activity.at_gate && activity.SeemsToRun() && activity.as_usual == Counts{} &&
+         (slice.open ? activity.unchanged_for > kLongestWaitForItself
+                     : activity.unchanged_for > Varied(kLongestWaitForItself, slice) &&
+                           std::min(slice.balance, slice.allowance) > -kLargestAdvance);
 }
 
 bool GoesFirst(const Contender& slice) {
@@ -74,6 +81,7 @@ bool MayRunBeside(const Contender& slice, const Contender& holder) {
 
 struct GpuTotals {
   double running = 0;
+  double users = 0;
   double holders = 0;
   double weight = 0;  // Of those that want time, or are making up for some.
   double best_balance = 0;
@@ -93,22 +101,22 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
   double change = 0;
   int contested = 0;
   double busiest = 0;
+  double unpaid = 0;
   ForEachGpu(slice, [&](size_t gpu) {
     const GpuTotals& all = totals[gpu];
-    const double ran = all.running > 0 ? Running(slice, gpu) / all.running : 0;
+    const double ran = all.running > 0 ? Running(slice)[gpu] / all.running : 0;
     // The pauses in a turn are its holder's too, since they keep the others out.
     const double held = all.running == 0 && slice.has_turn ? 1 / all.holders : ran;
     const double share = entitled ? Weight(slice) / all.weight : 0;
     change += share < 1 ? share - held : 0;
     contested += share < 1 ? 1 : 0;
-    slice.used += ran * elapsed;
+    const double used = all.users > 0 ? Using(slice)[gpu] / all.users : 0;
+    slice.used += used * elapsed;
     busiest = std::max(busiest, ran);
+    unpaid = std::max(unpaid, used - ran);
   });
-  const double deferring = MayBeBlocked(slice) ? busiest * elapsed : 0;
-  const double longest_run = slice.activity.longest_run;
-  const bool ended = longest_run < std::exchange(slice.deferred_for, longest_run);
-  const double due = (ended ? std::exchange(slice.deferred, 0) : 0) - deferring;
-  slice.deferred += deferring;
+  slice.deferred += unpaid * elapsed;
+  const double due = slice.activity.lasting ? 0 : std::exchange(slice.deferred, 0);
   // With nobody else to owe, a debt fades.
   slice.balance += contested > 0 ? change * elapsed / contested - due : elapsed;
 
@@ -116,7 +124,21 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
   slice.allowance = limit < 1 ? std::clamp(slice.allowance + (limit - busiest) * elapsed - due,
                                            -limit * kLongestRest, limit * kLimitWindow)
                               : 0;
-  if (slice.activity.has_work && !slice.open && busiest == 0) slice.waited += elapsed;
+  if (slice.activity.has_work && !slice.open && busiest + unpaid == 0) slice.waited += elapsed;
+}
+
+// The driver would put the next slice's work between the last kernels of several processes, and
+// the marks don't show whose time that is. The last one needs no help, as it is already on the GPU.
+void LetLastTurnEnd(std::span<Contender* const> slices) {
+  Gpus ending;
+  for (const Contender* slice : slices) {
+    if (slice->open || slice->closed_for > kQuantum || slice->settings.team != 0) continue;
+    ForEachGpu(*slice, [&](size_t gpu) { ending[gpu] = ending[gpu] || Running(*slice)[gpu] > 1; });
+  }
+  for (Contender* slice : slices) {
+    if (slice->closed_for > 0 && !GoesFirst(*slice) && (slice->activity.gpus & ending).any())
+      slice->open = false;
+  }
 }
 
 }  // namespace
@@ -124,9 +146,10 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
 void Account(std::span<Contender* const> slices, double elapsed) {
   Totals totals;
   for (Contender* slice : slices) {
-    TimeOverrun(*slice, elapsed);
+    TimeGate(*slice, elapsed);
     ForEachGpu(*slice, [&](size_t gpu) {
-      totals[gpu].running += Running(*slice, gpu);
+      totals[gpu].running += Running(*slice)[gpu];
+      totals[gpu].users += Using(*slice)[gpu];
       totals[gpu].holders += slice->has_turn ? 1 : 0;
       totals[gpu].weight += IsEntitled(*slice) ? Weight(*slice) : 0;
     });
@@ -146,7 +169,8 @@ void Account(std::span<Contender* const> slices, double elapsed) {
     slice->balance = std::clamp(slice->balance - excess, -kLargestDebt, 0.0);
     slice->within_share = slice->balance > (slice->within_share ? -kBurst : -kBurst / 2);
     const double limit = slice->settings.limit;
-    slice->at_limit = limit < 1 && slice->allowance < (slice->at_limit ? limit * kLimitRest : 0);
+    const double enough = slice->at_limit ? limit * Varied(kLimitRest, *slice) : 0;
+    slice->at_limit = limit < 1 && slice->allowance < enough;
     slice->idle_for = slice->activity.has_work ? 0 : slice->idle_for + elapsed;
   }
 }
@@ -161,26 +185,24 @@ void Decide(std::span<Contender* const> slices) {
 
   std::array<const Contender*, wire::kMaxGpus> holders{};
   for (Contender* slice : order) {
-    const Activity& activity = slice->activity;
     bool free = true;
     ForEachGpu(*slice, [&](size_t gpu) {
       free &= holders[gpu] == nullptr || MayRunBeside(*slice, *holders[gpu]);
     });
     const bool contends = Contends(*slice);
-    const bool stalled = slice->open && activity.unchanged_for > kStall;
+    // A stream that was blocked needs a moment at the open gate to move.
+    const bool stalled = slice->open_for > kQuantum && slice->activity.unchanged_for > kStall;
     slice->has_turn = contends && free && !stalled;
     if (slice->has_turn) {
       ForEachGpu(*slice, [&](size_t gpu) {
         if (holders[gpu] == nullptr) holders[gpu] = slice;
       });
     }
-    const bool waits_for_itself =
-        activity.at_gate && activity.SeemsToRun() &&
-        activity.unchanged_for > std::max(kLongestWaitForItself, Patience(*slice));
     // An idle slice of high priority stays open, so that its next work doesn't wait for the agent.
     slice->open =
-        waits_for_itself || (!slice->at_limit && (free || (!contends && GoesFirst(*slice))));
+        WaitsForItself(*slice) || (!slice->at_limit && (free || (!contends && GoesFirst(*slice))));
   }
+  LetLastTurnEnd(slices);
 }
 
 }  // namespace gpuslice::turns

@@ -6,7 +6,6 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <span>
 
@@ -15,6 +14,7 @@
 namespace gpuslice::turns {
 
 using Gpus = std::bitset<wire::kMaxGpus>;
+using Counts = std::array<uint16_t, wire::kMaxGpus>;  // One for each GPU.
 
 enum class Priority : uint8_t { kNormal, kHigh, kLow };
 
@@ -43,9 +43,13 @@ struct Activity {
   Gpus gpus;  // Where it has contexts.
   bool has_work = false;
   bool at_gate = false;
-  std::array<uint16_t, wire::kMaxGpus> running{};  // How many of its processes, on each GPU.
-  bool finished = false;   // Work that was running at the last look has ended since.
-  double longest_run = 0;  // Of the streams that run, the longest time since a mark.
+  // How many of its processes have a stream that seems to run, and one that runs as usual.
+  // StreamWatch defines these terms.
+  Counts running{};
+  Counts as_usual{};
+  bool lasting = false;
+  // Of the work that has ended since the last look, how long the newest had seemed to run.
+  std::optional<double> ended_after;
   double unchanged_for = 0;
   // How long the latest stream that waits for something else than the gate has done so.
   std::optional<double> pending_for;
@@ -64,15 +68,11 @@ struct Contender {
   double balance = 0;    // Its share of the time so far, less what it has had. Never above 0.
   double allowance = 0;  // The same for its limit.
   double idle_for = kGrace;
-  // How long its work has run on behind the closed gate, and how long it lately took to end there.
-  double overrun = 0;
-  double usual_overrun = kQuantum;
-  // Time that it has used while it may have been waiting for its own gate. It counts against its
-  // share and its limit once the work that used it has ended.
-  double deferred = 0;
-  double deferred_for = 0;  // That work's Activity::longest_run.
-  double since_opening = std::numeric_limits<double>::infinity();
-  bool was_open = true;
+  // One of these is 0.
+  double open_for = 0;
+  double closed_for = 0;
+  unsigned closings = 0;
+  double deferred = 0;  // What it must pay for its lasting work, once that has ended.
   bool has_turn = false;
   bool at_limit = false;
   bool within_share = true;

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <random>
 #include <vector>
@@ -21,8 +20,6 @@ struct Program {
   uint16_t processes = 1;
   double period = 0;  // If set, it has one kernel to run in each period. Otherwise it always has.
   bool stuck = false;
-  bool one_queue =
-      false;  // Two streams share it, so one seems to run while the other is at the gate.
 
   Contender contender;
   double left = 0;
@@ -30,7 +27,6 @@ struct Program {
   double next_request = 0;
   double done = 0;  // In whole ticks.
   int kernels = 0;
-  bool finished = false;
   double longest_answer = 0;
 };
 
@@ -67,17 +63,13 @@ class Model {
     activity.has_work = HasWork(program);
     activity.at_gate = activity.has_work && program.left <= 0;
     for (size_t gpu = 0; gpu < program.gpus.size(); ++gpu)
-      activity.running[gpu] =
-          program.gpus[gpu] && (program.left > 0 || program.one_queue) ? program.processes : 0;
-    activity.finished = program.finished;
-    activity.longest_run = activity.unchanged_for;
+      activity.running[gpu] = program.gpus[gpu] && program.left > 0 ? program.processes : 0;
   }
 
   void Advance(Program& program) {
     const bool moves = program.left > 0 && !program.stuck;
     double& unchanged_for = program.contender.activity.unchanged_for;
-    unchanged_for = moves || !(program.stuck || program.one_queue) ? 0 : unchanged_for + kTick;
-    program.finished = false;
+    unchanged_for = program.stuck ? unchanged_for + kTick : 0;
     if (!moves) return;
     double running = 0;
     for (const Program& other : programs_) {
@@ -88,7 +80,6 @@ class Model {
     program.done += time;
     program.kernels += time >= program.left - 1e-12 ? 1 : 0;
     program.left -= time + 1e-12;
-    program.finished = program.left <= 0;
     if (program.left > 0 || program.period == 0) return;
     program.longest_answer = std::max(program.longest_answer, now_ + kTick - program.next_request);
     program.next_request += program.period;
@@ -185,63 +176,6 @@ TEST_P(TurnsProperty, GpusWithoutARivalEarnNoTimeOnAContestedOne) {
   model_.Run(2);
   const double weight = wide.settings.weight + narrow.settings.weight;
   EXPECT_NEAR(narrow.done / 2, narrow.settings.weight / weight, 0.015);
-}
-
-TEST_P(TurnsProperty, AStreamThatWaitsForItsOwnSlicesGateIsNotChargedForIt) {
-  const Program program{.kernel = Between(0.0001, 0.001), .one_queue = true};
-  Model alone;
-  Program& limited = alone.Add(program);
-  limited.settings.limit = 0.3;
-  alone.Run(4);
-  EXPECT_NEAR(limited.done / 4, 0.27, 0.04);
-
-  const Program& sharing = model_.Add(program);
-  const Program& neighbour = model_.Add({});
-  model_.Run(4);
-  EXPECT_NEAR(sharing.done / 4, 0.48, 0.04);
-  EXPECT_NEAR(neighbour.contender.used / neighbour.done, 1, 0.1);
-}
-
-// Two processes of a slice with a limit of 30% run graphs of these lengths, and one is often at the
-// gate while the other's still runs.
-void ExpectLimitToHoldFor(std::array<double, 2> lengths, double tolerance) {
-  constexpr double kSeconds = 60;
-  Contender slice{.settings = {.limit = 0.3}, .activity = {.gpus = 1}};
-  std::array<double, 2> left{};
-  std::array<double, 2> age{};
-  auto count = [&] { return std::ranges::count_if(left, [](double each) { return each > 0; }); };
-  Activity& activity = slice.activity;
-  double busy = 0;
-  for (int tick = 0; tick < kSeconds / kTick; ++tick) {
-    Decide(std::array{&slice});
-    const bool starts = slice.open && count() < 2;
-    for (size_t i = 0; i < 2 && slice.open; ++i) left[i] = left[i] > 0 ? left[i] : lengths[i];
-    const auto running = count();
-    for (size_t i = 0; i < 2 && running > 0; ++i) {
-      left[i] -= kTick / static_cast<double>(running);
-      age[i] = left[i] > 0 ? age[i] + kTick : 0;
-    }
-    busy += running > 0 ? kTick : 0;
-    activity.has_work = true;
-    activity.finished = count() < running;
-    activity.at_gate = count() < 2;
-    activity.running[0] = static_cast<uint16_t>(count());
-    activity.longest_run = std::ranges::max(age);
-    activity.unchanged_for =
-        starts || activity.finished || running == 0 ? 0 : activity.unchanged_for + kTick;
-    Account(std::array{&slice}, kTick);
-  }
-  EXPECT_NEAR(busy / kSeconds, 0.3, 0.3 * tolerance);
-  EXPECT_NEAR(slice.used / busy, 1, tolerance);
-}
-
-TEST_P(TurnsProperty, LongGraphsOfTwoProcessesKeepToALimit) {
-  ExpectLimitToHoldFor({Between(0.05, 0.2), Between(0.05, 0.2)}, 0.05);
-}
-
-// A graph that ends just after the next opening looks like a blocked stream, so this is less exact.
-TEST_P(TurnsProperty, LongGraphsBesideShortKernelsKeepToALimit) {
-  ExpectLimitToHoldFor({std::exp2(Between(-7, 0)), Between(0.0003, 0.002)}, 0.4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, TurnsProperty, testing::Range(0, 12));

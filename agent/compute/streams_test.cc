@@ -1,0 +1,154 @@
+// Turns for programs of several streams and processes, whose marks tell only a part of the truth.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+
+#include "agent/testing/gpu_model.h"
+
+namespace gpuslice {
+namespace {
+
+using Programs = std::vector<GpuModel::Program>;
+using testing::AllOf;
+using testing::Ge;
+using testing::Le;
+
+GpuModel::Thread Hog(double kernel, size_t stream = 0) {
+  return {.round = std::vector<GpuModel::Launch>(4, {stream, kernel}), .rounds_queued = 8};
+}
+Programs Hogs(size_t processes) { return Programs(processes, {.threads = {Hog(0.0012)}}); }
+
+TEST(GpuModel, HasTheFiguresOfABareGpu) {
+  GpuModel model(/*gated=*/false);
+  const GpuModel::Slice& one = model.Add({}, Hogs(1));
+  const GpuModel::Slice& three = model.Add({}, Hogs(3));
+  model.Run(1);
+  EXPECT_NEAR(one.done / (one.done + three.done), 0.25, 0.005);
+  EXPECT_NEAR(one.done + three.done, 0.914, 0.005);
+}
+
+TEST(Streams, ASliceThatStallsWithSeveralProcessesHoldsUpNobody) {
+  GpuModel model;
+  model.Add({.weight = 100}, Programs(2, {.threads = {Hog(100)}}));
+  const GpuModel::Slice& other = model.Add({}, Hogs(1));
+  model.Run(4);
+  EXPECT_GT(other.done / 4, 0.28);  // The driver gives it a third.
+}
+
+class StreamsProperty : public testing::TestWithParam<int> {
+ protected:
+  static constexpr double kSeconds = 8;
+
+  double Between(double low, double high) {
+    return low * std::pow(high / low, std::uniform_real_distribution()(random_));
+  }
+  double Kernel() { return Between(0.0003, 0.002); }
+  double Graph() { return Between(0.008, 0.1); }
+
+  // One thread that puts `burst` kernels in each stream in turn.
+  GpuModel::Thread InTurn(size_t streams, size_t burst, double shortest, double longest) {
+    GpuModel::Thread thread{.rounds_queued = 2};
+    for (size_t i = 0; i < 8 * streams * burst; ++i)
+      thread.round.push_back({i / burst % streams, Between(shortest, longest)});
+    return thread;
+  }
+
+  // Both alone with a limit of 30%, and with a quarter of the memory beside a hog, the slice gets
+  // this much of the time that is due to it, and is charged accordingly.
+  static void ExpectToGet(const Programs& programs, double least, double most) {
+    for (const bool limited : {true, false}) {
+      SCOPED_TRACE(limited ? "with a limit" : "beside a hog");
+      GpuModel model;
+      const GpuModel::Slice& slice = model.Add({.limit = limited ? 0.3 : 1}, programs);
+      if (!limited) model.Add({.weight = 3}, Hogs(1));
+      model.Run(2);
+      const double done_before = slice.done;
+      const double used_before = slice.contender.used;
+      model.Run(kSeconds);
+      const double due = (limited ? 0.3 : 0.25) * kSeconds;
+      EXPECT_THAT((slice.done - done_before) / due, AllOf(Ge(least), Le(most)));
+      EXPECT_NEAR((slice.contender.used - used_before) / due, 1, 0.1);
+    }
+  }
+
+  std::mt19937 random_{static_cast<uint32_t>(GetParam())};
+};
+
+// Switching between its processes costs the small slice 9% of its time, which is 1.7 points.
+TEST_P(StreamsProperty, ThreeProcessesPayOnlyForTheirOwnTime) {
+  double part = 0;
+  for (int i = 0; i < 8; ++i) {
+    const GpuModel::Program program{.threads = {Hog(Between(0.001, 0.0014))}};
+    GpuModel model;
+    const GpuModel::Slice& large = model.Add({.weight = 3}, {program});
+    const GpuModel::Slice& small = model.Add({}, Programs(3, program));
+    model.Run(2);
+    EXPECT_GT(large.done + small.done, 0.95 * 2);
+    part += large.done / (large.done + small.done) / 8;
+  }
+  EXPECT_THAT(part, AllOf(Ge(0.75), Le(0.77)));
+}
+
+TEST_P(StreamsProperty, StreamsThatShareOneQueue) {
+  for (const size_t burst : {1, 10})
+    ExpectToGet({{.threads = {InTurn(2, burst, 0.0001, 0.004)}, .queues = 1}}, 0.85, 1.1);
+}
+
+TEST_P(StreamsProperty, GraphsThatShareOneQueue) {
+  const double graph = Between(0.004, 0.06);
+  ExpectToGet({{.threads = {InTurn(2, 1, graph, graph)}, .queues = 1}}, 0.65, 1.1);
+}
+
+TEST_P(StreamsProperty, MoreStreamsThanQueues) {
+  ExpectToGet({{.threads = {InTurn(32, 1, 0.0002, 0.0005)}}}, 0.8, 1.1);
+  ExpectToGet({{.threads = {InTurn(16, 4, 0.0001, 0.004)}}}, 0.8, 1.1);
+  ExpectToGet({{.threads = {InTurn(32, 1, 0.0001, 0.004)}}}, 0.8, 1.45);
+}
+
+// After the long kernel, its stream is for a while believed to run when it is blocked.
+TEST_P(StreamsProperty, ARareLongKernelInASharedQueue) {
+  GpuModel::Thread thread = InTurn(2, 10, 0.0002, 0.001);
+  thread.round.push_back({0, Between(0.01, 0.03)});
+  ExpectToGet({{.threads = {thread}, .queues = 1}}, 0.45, 1.1);
+}
+
+TEST_P(StreamsProperty, LongGraphsBesideShortKernels) {
+  ExpectToGet({{.threads = {Hog(Graph()), Hog(Kernel(), 1)}}}, 0.85, 1.1);
+  ExpectToGet({{.threads = {Hog(Graph())}}, {.threads = {Hog(Kernel())}}}, 0.8, 1.1);
+  GpuModel::Thread step{.round = std::vector<GpuModel::Launch>(30, {1, Kernel()})};
+  step.round.insert(step.round.begin(), {0, Graph()});
+  ExpectToGet({{.threads = {step}}}, 0.85, 1.1);
+}
+
+TEST_P(StreamsProperty, ProcessesThatLaunchGraphs) {
+  Programs programs(2 + GetParam() % 3);
+  for (GpuModel::Program& program : programs)
+    program.threads = {{.round = {{0, 0.0001}, {0, Graph()}, {0, 0.0001}}}};
+  ExpectToGet(programs, 0.8, 1.1);
+}
+
+TEST_P(StreamsProperty, AKernelThatWaitsForOneBehindTheGate) {
+  const GpuModel::Thread thread{
+      .round = {{1, Kernel()}, {0, GpuModel::kUntilNextKernel}, {1, Kernel()}, {1, Kernel()}},
+      .rounds_queued = 2};
+  GpuModel model;
+  const GpuModel::Slice& slice = model.Add({.limit = 0.3}, {{.threads = {thread}, .queues = 1}});
+  model.Run(kSeconds);
+  EXPECT_THAT(slice.done / kSeconds, AllOf(Ge(0.15), Le(0.33)));
+}
+
+TEST_P(StreamsProperty, KernelsOfSecondsAreCountedAndPaidFor) {
+  GpuModel model;
+  const GpuModel::Slice& slice =
+      model.Add({.limit = 0.3}, {{.threads = {Hog(Between(2, 3)), Hog(Kernel(), 1)}}});
+  model.Run(400);
+  EXPECT_NEAR(slice.done / 400, 0.3, 0.04);
+  EXPECT_NEAR(slice.contender.used / slice.done, 1, 0.1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, StreamsProperty, testing::Range(0, 6));
+
+}  // namespace
+}  // namespace gpuslice
