@@ -1,6 +1,6 @@
 #pragma once
 
-// Programs that compete for the GPU's time: a hog and a server.
+// Programs that compete for the GPU's time: a hog, one of many streams and a server.
 
 #include <algorithm>
 #include <array>
@@ -34,6 +34,16 @@ inline cudaStream_t BusyStream() {
   return stream;
 }
 
+inline cudaGraphExec_t GraphOfSpins(cudaStream_t stream, int kernels, double microseconds) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int i = 0; i < kernels; ++i) LaunchSpin(stream, microseconds);
+  Check(cudaStreamEndCapture(stream, &graph));
+  Check(cudaGraphInstantiate(&executable, graph));
+  return executable;
+}
+
 inline void SleepUntil(double time) {
   std::this_thread::sleep_for(std::chrono::duration<double>(time - Now()));
 }
@@ -46,14 +56,7 @@ inline Samples Hog(double start, double seconds, double microseconds, int batch,
   auto launch = [&] {
     for (int i = 0; i < batch; ++i) LaunchSpin(stream, microseconds);
   };
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t executable = nullptr;
-  if (as_graph) {
-    Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    launch();
-    Check(cudaStreamEndCapture(stream, &graph));
-    Check(cudaGraphInstantiate(&executable, graph));
-  }
+  const cudaGraphExec_t executable = as_graph ? GraphOfSpins(stream, batch, microseconds) : nullptr;
   std::vector<std::array<cudaEvent_t, 2>> pairs(32 / batch);
   for (auto& pair : pairs) {
     for (cudaEvent_t& event : pair) Check(cudaEventCreate(&event));
@@ -77,6 +80,32 @@ inline Samples Hog(double start, double seconds, double microseconds, int batch,
     if (const double now = Now(); now >= start && now < start + seconds) done += batch;
   }
   return {done / seconds, shortest * ended};
+}
+
+// Each round puts `burst` kernels in each of its streams in turn, four times. If `graph_kernels`
+// isn't 0, a graph of that many runs beside them. Returns the rounds a second.
+inline Samples Rounds(double start, double seconds, int stream_count, int burst,
+                      int graph_kernels) {
+  const cudaStream_t graph_stream = BusyStream();
+  std::vector<cudaStream_t> streams(stream_count);
+  for (cudaStream_t& stream : streams)
+    Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  const cudaGraphExec_t graph =
+      graph_kernels > 0 ? GraphOfSpins(graph_stream, graph_kernels, 1000) : nullptr;
+  auto round = [&] {
+    if (graph != nullptr) Check(cudaGraphLaunch(graph, graph_stream));
+    for (int i = 0; i < 4 * stream_count * burst; ++i)
+      LaunchSpin(streams[i / burst % stream_count], 300);
+    Check(cudaDeviceSynchronize());
+  };
+  SleepUntil(start);
+  while (Now() < start + seconds / 4) round();
+  const double begun = Now();
+  int rounds = 0;
+  for (; rounds == 0 || Now() < start + seconds; ++rounds) round();
+  const double rate = rounds / (Now() - begun);
+  for (const cudaStream_t stream : streams) Check(cudaStreamDestroy(stream));
+  return {rate};
 }
 
 // Sends 100 small kernels every 10 ms, and returns the milliseconds of each request.

@@ -113,6 +113,36 @@ def shares(way: Sharing) -> Figures:
                     yield title, 100 * ours / own, between(95, 105)
 
 
+# Streams, kernels for each in turn, and the milliseconds of a graph. The GPU has 8 queues.
+STREAMS = {
+    "32 streams": (32, 1, 0),
+    "16 streams in bursts of 10": (16, 10, 0),
+    "a graph of 30 ms beside short kernels": (1, 25, 30),
+}
+
+
+def many_streams(way: Sharing) -> Figures:
+    def rate(crew: Crew, shape: tuple[int, int, int], hog: Crew | None = None) -> float:
+        start = time.monotonic() + 0.3
+        if hog:  # It must outlast the last round.
+            hog.send("hog", start, way.seconds + 0.5, LONG, BATCH, 0)
+        rounds = crew.ask("rounds", start, way.seconds, *shape)[0]
+        if hog:
+            hog.receive()
+        return rounds
+
+    with way.tenants((10, 100, "")) as (crew,):
+        alone = {case: rate(crew, shape) for case, shape in STREAMS.items()}
+    with way.tenants((10, 30, "--compute-limit 30%")) as (crew,):
+        for case, shape in STREAMS.items():
+            title = f"A limit of 30% on {case}, % of its own rate"
+            yield title, 100 * rate(crew, shape) / alone[case], between(28, 32)
+    with way.tenants((30, 75, ""), (10, 25, "")) as (large, small):
+        for case, shape in STREAMS.items():
+            title = f"10 GiB with {case} beside a 30 GiB hog, % of its own rate"
+            yield title, 100 * rate(small, shape, large) / alone[case], between(22, 27)
+
+
 def p99(samples: list[float]) -> float:
     return Cell([samples]).p99()
 
@@ -211,6 +241,7 @@ def measure(
 
 GROUPS: dict[str, Callable[[Bench], None]] = {
     "compute": functools.partial(measure, [shares, latency], mps=False),
+    "compute-streams": functools.partial(measure, [many_streams], mps=False),
     "compute-mps": functools.partial(measure, [shares, latency], mps=True),
     "compute-torch": functools.partial(
         measure, [decoder_beside_training, small_decoders], mps=False, torch=True

@@ -231,6 +231,7 @@ Samples Run(const std::string& verb, const std::vector<double>& numbers, const c
   if (verb == "gathers") return TheBuffers().Gathers(real(0));
   if (verb == "take") return TakeAndFree(static_cast<Allocator>(whole(0)), whole(1), whole(2));
   if (verb == "hog") return Hog(real(0), real(1), real(2), whole(3), whole(4) != 0);
+  if (verb == "rounds") return Rounds(real(0), real(1), whole(2), whole(3), whole(4));
   if (verb == "serve") return Serve(real(0), real(1));
   if (verb == "spawn-hogs") {
     const std::vector<std::string> hog = {"--hog", std::to_string(real(0)), std::to_string(real(1)),
