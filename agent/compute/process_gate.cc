@@ -76,8 +76,10 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::C
   for (size_t i = 0; i < streams_.size(); ++i) {
     StreamWatch& stream = streams_[i];
     const uint32_t reached = page_->streams[i].reached;  // First, or it could be past `queued`.
+    const bool was_lasting = stream.IsLasting();
     operations_ += stream.Observe(elapsed, slice.open, reached, page_->streams[i].queued);
     moved |= stream.moved();
+    activity.lasting_ended |= was_lasting && stream.moved();
     activity.at_gate |= stream.IsAtGate();
     activity.has_work |= stream.HasWork();
     if (stream.IsPending()) KeepLeast(activity.pending_for, stream.unchanged_for());

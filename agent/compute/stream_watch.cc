@@ -26,10 +26,10 @@ constexpr double kLastingAge = 0.5;
 }  // namespace
 
 uint32_t StreamWatch::Observe(double elapsed, bool open, uint32_t reached, uint32_t queued) {
+  const bool ended = reached != reached_ && SeemsToRun();
   unchanged_for_ += elapsed;
   open_for_ += open ? elapsed : 0;
   met_closed_gate_ |= !open;
-  const bool ended = reached != reached_ && PhaseOf(reached_) == Phase::kRunning;
   ended_after_ = ended ? std::optional(unchanged_for_) : std::nullopt;
   if (ended && met_closed_gate_) usual_run_ *= kFading;
 

@@ -80,7 +80,6 @@ bool MayRunBeside(const Contender& slice, const Contender& holder) {
 }
 
 struct GpuTotals {
-  double running = 0;
   double users = 0;
   double holders = 0;
   double weight = 0;  // Of those that want time, or are making up for some.
@@ -104,9 +103,9 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
   double unpaid = 0;
   ForEachGpu(slice, [&](size_t gpu) {
     const GpuTotals& all = totals[gpu];
-    const double ran = all.running > 0 ? Running(slice)[gpu] / all.running : 0;
+    const double ran = all.users > 0 ? Running(slice)[gpu] / all.users : 0;
     // The pauses in a turn are its holder's too, since they keep the others out.
-    const double held = all.running == 0 && slice.has_turn ? 1 / all.holders : ran;
+    const double held = all.users == 0 && slice.has_turn ? 1 / all.holders : ran;
     const double share = entitled ? Weight(slice) / all.weight : 0;
     change += share < 1 ? share - held : 0;
     contested += share < 1 ? 1 : 0;
@@ -116,7 +115,7 @@ void Charge(Contender& slice, const Totals& totals, double elapsed) {
     unpaid = std::max(unpaid, used - ran);
   });
   slice.deferred += unpaid * elapsed;
-  const double due = slice.activity.lasting ? 0 : std::exchange(slice.deferred, 0);
+  const double due = slice.activity.lasting && !slice.activity.lasting_ended ? 0 : std::exchange(slice.deferred, 0);
   // With nobody else to owe, a debt fades.
   slice.balance += contested > 0 ? change * elapsed / contested - due : elapsed;
 
@@ -136,8 +135,8 @@ void LetLastTurnEnd(std::span<Contender* const> slices) {
     ForEachGpu(*slice, [&](size_t gpu) { ending[gpu] = ending[gpu] || Running(*slice)[gpu] > 1; });
   }
   for (Contender* slice : slices) {
-    if (slice->closed_for > 0 && !GoesFirst(*slice) && (slice->activity.gpus & ending).any())
-      slice->open = false;
+    const bool may_wait = slice->closed_for > 0 && slice->idle_for < kGrace && !GoesFirst(*slice);
+    if (may_wait && (slice->activity.gpus & ending).any()) slice->open = false;
   }
 }
 
@@ -148,7 +147,6 @@ void Account(std::span<Contender* const> slices, double elapsed) {
   for (Contender* slice : slices) {
     TimeGate(*slice, elapsed);
     ForEachGpu(*slice, [&](size_t gpu) {
-      totals[gpu].running += Running(*slice)[gpu];
       totals[gpu].users += Using(*slice)[gpu];
       totals[gpu].holders += slice->has_turn ? 1 : 0;
       totals[gpu].weight += IsEntitled(*slice) ? Weight(*slice) : 0;

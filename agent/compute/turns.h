@@ -48,6 +48,7 @@ struct Activity {
   Counts running{};
   Counts as_usual{};
   bool lasting = false;
+  bool lasting_ended = false;
   // Of the work that has ended since the last look, how long the newest had seemed to run.
   std::optional<double> ended_after;
   double unchanged_for = 0;
