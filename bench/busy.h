@@ -17,9 +17,11 @@ __global__ void Spin(int steps, float* never) {
   if (x < 0) *never = x;
 }
 
-// Launches a kernel that takes about that long on an H200.
-inline void LaunchSpin(cudaStream_t stream, double microseconds) {
-  Spin<<<132, 128, 0, stream>>>(static_cast<int>(microseconds * 430), nullptr);
+// Launches a kernel that takes about that long on an H200. Unless it is to `fill` the GPU, others
+// can run beside it at full speed.
+inline void LaunchSpin(cudaStream_t stream, double microseconds, bool fill = false) {
+  const int steps = static_cast<int>(microseconds * 430) / (fill ? 4 : 1);
+  Spin<<<132 * (fill ? 16 : 1), 128, 0, stream>>>(steps, nullptr);
   Check(cudaGetLastError());
 }
 
@@ -34,11 +36,12 @@ inline cudaStream_t BusyStream() {
   return stream;
 }
 
-inline cudaGraphExec_t GraphOfSpins(cudaStream_t stream, int kernels, double microseconds) {
+inline cudaGraphExec_t GraphOfSpins(cudaStream_t stream, int kernels, double microseconds,
+                                    bool fill) {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
   Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  for (int i = 0; i < kernels; ++i) LaunchSpin(stream, microseconds);
+  for (int i = 0; i < kernels; ++i) LaunchSpin(stream, microseconds, fill);
   Check(cudaStreamEndCapture(stream, &graph));
   Check(cudaGraphInstantiate(&executable, graph));
   return executable;
@@ -56,7 +59,8 @@ inline Samples Hog(double start, double seconds, double microseconds, int batch,
   auto launch = [&] {
     for (int i = 0; i < batch; ++i) LaunchSpin(stream, microseconds);
   };
-  const cudaGraphExec_t executable = as_graph ? GraphOfSpins(stream, batch, microseconds) : nullptr;
+  const cudaGraphExec_t executable =
+      as_graph ? GraphOfSpins(stream, batch, microseconds, /*fill=*/false) : nullptr;
   std::vector<std::array<cudaEvent_t, 2>> pairs(32 / batch);
   for (auto& pair : pairs) {
     for (cudaEvent_t& event : pair) Check(cudaEventCreate(&event));
@@ -91,11 +95,11 @@ inline Samples Rounds(double start, double seconds, int stream_count, int burst,
   for (cudaStream_t& stream : streams)
     Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   const cudaGraphExec_t graph =
-      graph_kernels > 0 ? GraphOfSpins(graph_stream, graph_kernels, 1000) : nullptr;
+      graph_kernels > 0 ? GraphOfSpins(graph_stream, graph_kernels, 1000, /*fill=*/true) : nullptr;
   auto round = [&] {
     if (graph != nullptr) Check(cudaGraphLaunch(graph, graph_stream));
     for (int i = 0; i < 4 * stream_count * burst; ++i)
-      LaunchSpin(streams[i / burst % stream_count], 300);
+      LaunchSpin(streams[i / burst % stream_count], 300, /*fill=*/true);
     Check(cudaDeviceSynchronize());
   };
   SleepUntil(start);
