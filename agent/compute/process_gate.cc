@@ -102,8 +102,13 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::C
   return moved;
 }
 
-void ProcessGate::Learn(double length) {
-  for (StreamWatch& stream : streams_) stream.Learn(length);
+void ProcessGate::Learn(double length, turns::Contender& slice) {
+  for (StreamWatch& stream : streams_) {
+    const std::optional<double> at_start = stream.Learn(length, slice.doubted);
+    if (!at_start) continue;
+    const double doubted = slice.doubted - std::max(*at_start, slice.doubts_settled);
+    slice.activity.proved = std::max(slice.activity.proved, std::min(length, doubted));
+  }
 }
 
 void ProcessGate::Set(bool open, double gap) {
@@ -129,11 +134,10 @@ void ObserveSlice(const ProcessGates& processes, double elapsed, std::span<const
   }
   // Behind a closed gate only a kernel's end moves a stream, but older work may have been waiting
   // for that kernel. Soon after the gate has closed, it may be one that had only just got through.
-  if (!activity.ended_after) return;
-  const double length = slice.closed_for > kTimeToSettle
-                            ? *activity.ended_after
-                            : std::min(*activity.ended_after, kEarlyTrust * slice.closed_for);
-  for (const auto& process : processes) process->Learn(length);
+  const double age = activity.ended_after.value_or(0);
+  const double length =
+      slice.closed_for > kTimeToSettle ? age : std::min(age, kEarlyTrust * slice.closed_for);
+  for (const auto& process : processes) process->Learn(length, slice);
 }
 
 }  // namespace gpuslice

@@ -27,8 +27,8 @@ class ProcessGate {
 
   // Adds what the process does now to its slice's `activity`. Returns whether a stream has moved.
   bool Observe(double elapsed, std::span<const size_t> gpus, turns::Contender& slice);
-  // See StreamWatch::Learn.
-  void Learn(double length);
+  // Call it after each Observe. Work that has just ended was on the GPU for `length`.
+  void Learn(double length, turns::Contender& slice);
 
   // About `gap` of the GPU's time is to pass between two gates of a stream.
   void Set(bool open, double gap);

@@ -85,6 +85,16 @@ TEST_F(ProcessGateTest, WorkThatEndsBehindTheClosedGateShowsItsLength) {
   EXPECT_EQ(After(0.05).as_usual[0], 0);
 }
 
+TEST_F(ProcessGateTest, IdleTimeAfterUnmarkedWorkIsNotTakenForItsLength) {
+  const uint32_t unmarked = MarkOf(0, Phase::kRunning);
+  After(0, unmarked, unmarked);
+  slice_.open = false;
+  After(0.3);
+  Move(0, 1, Phase::kRunning);
+  After(0.001);
+  EXPECT_EQ(After(0.01).as_usual[0], 0);
+}
+
 // As a collective does, when the other GPU's part of it has been kept at the gate.
 TEST_F(ProcessGateTest, WorkThatWaitedForAPeerIsTakenToBeNoLongerThanThePeers) {
   Move(0, 0, Phase::kRunning);

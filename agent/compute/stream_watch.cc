@@ -1,6 +1,7 @@
 #include "agent/compute/stream_watch.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "protocol/compute_page.h"
 
@@ -14,10 +15,11 @@ using wire::PhaseOf;
 constexpr double kUnmarkedWork = 0.001;
 // A stream whose next mark doesn't come in this time is waiting for something else than the GPU.
 constexpr double kLongestStart = 0.005;
-// Work may be this much longer than usual. Each closed gate that doesn't confirm the usual length
-// shortens it.
+// Work may be this much longer than usual.
 constexpr double kLeeway = 1.25;
-constexpr double kFading = 0.6;
+// What remains of the usual length after much shorter work, or after a closed gate that didn't
+// confirm it.
+constexpr double kFading = 0.7;
 // Work is lasting once it has had an open gate for the first, or is as usual and older than the
 // second.
 constexpr double kLastingOpenTime = 0.25;
@@ -31,7 +33,7 @@ uint32_t StreamWatch::Observe(double elapsed, bool open, uint32_t reached, uint3
   open_for_ += open ? elapsed : 0;
   met_closed_gate_ |= !open;
   ended_after_ = ended ? std::optional(unchanged_for_) : std::nullopt;
-  if (ended && met_closed_gate_) usual_run_ *= kFading;
+  if (ended && (met_closed_gate_ || unchanged_for_ < usual_run_ / 2)) usual_run_ *= kFading;
 
   const uint32_t operations = wire::OperationsBetween(reached_, reached);
   moved_ = reached != reached_ || (queued_ == reached_ && queued != queued_);
@@ -44,8 +46,11 @@ uint32_t StreamWatch::Observe(double elapsed, bool open, uint32_t reached, uint3
   return operations;
 }
 
-void StreamWatch::Learn(double length) {
-  if (ended_after_) usual_run_ = std::max(usual_run_, length);
+std::optional<double> StreamWatch::Learn(double length, double doubted) {
+  const double at_start = moved_ ? std::exchange(doubted_at_move_, doubted) : 0;
+  if (!ended_after_) return std::nullopt;
+  usual_run_ = std::max(usual_run_, length);
+  return at_start;
 }
 
 bool StreamWatch::IsAtGate() const { return PhaseOf(reached_) == Phase::kAtGate; }

@@ -12,8 +12,9 @@ class StreamWatch {
 
   // The gate has been `open` or not for `elapsed`. Returns how many operations have ended.
   uint32_t Observe(double elapsed, bool open, uint32_t reached, uint32_t queued);
-  // If its work has just ended, that is known to have been on the GPU for `length`.
-  void Learn(double length);
+  // Call it after each Observe. Work that has just ended is known to have been on the GPU for
+  // `length`. `doubted` is turns::Contender::doubted. Returns what that was when such work began.
+  std::optional<double> Learn(double length, double doubted);
 
   bool moved() const { return moved_; }
   // If its work has just ended, how long that had seemed to run.
@@ -41,6 +42,7 @@ class StreamWatch {
   double unchanged_for_ = 0;
   double open_for_ = 0;
   bool met_closed_gate_ = false;
+  double doubted_at_move_ = 0;
 };
 
 }  // namespace gpuslice

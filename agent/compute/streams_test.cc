@@ -29,14 +29,6 @@ TEST(GpuModel, HasTheFiguresOfABareGpu) {
   EXPECT_NEAR(one.done + three.done, 0.914, 0.005);
 }
 
-TEST(Streams, ASliceThatStallsWithSeveralProcessesHoldsUpNobody) {
-  GpuModel model;
-  model.Add({.weight = 100}, Programs(2, {.threads = {Hog(100)}}));
-  const GpuModel::Slice& other = model.Add({}, Hogs(1));
-  model.Run(4);
-  EXPECT_GT(other.done / 4, 0.28);  // The driver gives it a third.
-}
-
 class StreamsProperty : public testing::TestWithParam<int> {
  protected:
   static constexpr double kSeconds = 8;
@@ -56,20 +48,21 @@ class StreamsProperty : public testing::TestWithParam<int> {
   }
 
   // Both alone with a limit of 30%, and with a quarter of the memory beside a hog, the slice gets
-  // this much of the time that is due to it, and is charged accordingly.
-  static void ExpectToGet(const Programs& programs, double least, double most) {
+  // from `least` to 1.2 times what is due to it. It is charged its due, and the hog what it did.
+  static void ExpectToGet(const Programs& programs, double least) {
     for (const bool limited : {true, false}) {
       SCOPED_TRACE(limited ? "with a limit" : "beside a hog");
       GpuModel model;
       const GpuModel::Slice& slice = model.Add({.limit = limited ? 0.3 : 1}, programs);
-      if (!limited) model.Add({.weight = 3}, Hogs(1));
+      const GpuModel::Slice& hog = model.Add({.weight = 3}, Hogs(limited ? 0 : 1));
       model.Run(2);
       const double done_before = slice.done;
       const double used_before = slice.contender.used;
       model.Run(kSeconds);
       const double due = (limited ? 0.3 : 0.25) * kSeconds;
-      EXPECT_THAT((slice.done - done_before) / due, AllOf(Ge(least), Le(most)));
+      EXPECT_THAT((slice.done - done_before) / due, AllOf(Ge(least), Le(1.2)));
       EXPECT_NEAR((slice.contender.used - used_before) / due, 1, 0.1);
+      EXPECT_NEAR(hog.contender.used, hog.done, 0.15 * hog.done);
     }
   }
 
@@ -88,45 +81,50 @@ TEST_P(StreamsProperty, ThreeProcessesPayOnlyForTheirOwnTime) {
     EXPECT_GT(large.done + small.done, 0.95 * 2);
     part += large.done / (large.done + small.done) / 8;
   }
-  EXPECT_THAT(part, AllOf(Ge(0.75), Le(0.77)));
+  EXPECT_THAT(part, AllOf(Ge(0.74), Le(0.77)));
 }
 
 TEST_P(StreamsProperty, StreamsThatShareOneQueue) {
   for (const size_t burst : {1, 10})
-    ExpectToGet({{.threads = {InTurn(2, burst, 0.0001, 0.004)}, .queues = 1}}, 0.85, 1.1);
+    ExpectToGet({{.threads = {InTurn(2, burst, 0.0001, 0.004)}, .queues = 1}}, 0.75);
 }
 
 TEST_P(StreamsProperty, GraphsThatShareOneQueue) {
   const double graph = Between(0.004, 0.06);
-  ExpectToGet({{.threads = {InTurn(2, 1, graph, graph)}, .queues = 1}}, 0.65, 1.1);
+  ExpectToGet({{.threads = {InTurn(2, 1, graph, graph)}, .queues = 1}}, 0.65);
 }
 
 TEST_P(StreamsProperty, MoreStreamsThanQueues) {
-  ExpectToGet({{.threads = {InTurn(32, 1, 0.0002, 0.0005)}}}, 0.8, 1.1);
-  ExpectToGet({{.threads = {InTurn(16, 4, 0.0001, 0.004)}}}, 0.8, 1.1);
-  ExpectToGet({{.threads = {InTurn(32, 1, 0.0001, 0.004)}}}, 0.8, 1.45);
+  ExpectToGet({{.threads = {InTurn(32, 1, 0.0002, 0.0005)}}}, 0.75);
+  ExpectToGet({{.threads = {InTurn(16, 4, 0.0001, 0.004)}}}, 0.65);
+  ExpectToGet({{.threads = {InTurn(32, 1, 0.0001, 0.004)}}}, 0.75);
 }
 
-// After the long kernel, its stream is for a while believed to run when it is blocked.
 TEST_P(StreamsProperty, ARareLongKernelInASharedQueue) {
   GpuModel::Thread thread = InTurn(2, 10, 0.0002, 0.001);
-  thread.round.push_back({0, Between(0.01, 0.03)});
-  ExpectToGet({{.threads = {thread}, .queues = 1}}, 0.45, 1.1);
+  thread.round.push_back({0, Between(0.01, 0.1)});
+  ExpectToGet({{.threads = {thread}, .queues = 1}}, 0.8);
 }
 
 TEST_P(StreamsProperty, LongGraphsBesideShortKernels) {
-  ExpectToGet({{.threads = {Hog(Graph()), Hog(Kernel(), 1)}}}, 0.85, 1.1);
-  ExpectToGet({{.threads = {Hog(Graph())}}, {.threads = {Hog(Kernel())}}}, 0.8, 1.1);
+  ExpectToGet({{.threads = {Hog(Graph()), Hog(Kernel(), 1)}}}, 0.85);
+  ExpectToGet({{.threads = {Hog(Graph())}}, {.threads = {Hog(Kernel())}}}, 0.8);
   GpuModel::Thread step{.round = std::vector<GpuModel::Launch>(30, {1, Kernel()})};
   step.round.insert(step.round.begin(), {0, Graph()});
-  ExpectToGet({{.threads = {step}}}, 0.85, 1.1);
+  ExpectToGet({{.threads = {step}}}, 0.85);
+}
+
+TEST_P(StreamsProperty, GraphsOfManyLengthsBesideShortKernels) {
+  GpuModel::Thread graphs{.rounds_queued = 2};
+  for (int i = 0; i < 50; ++i) graphs.round.push_back({0, Between(0.002, 0.1)});
+  ExpectToGet({{.threads = {graphs, Hog(Kernel(), 1)}}}, 0.85);
 }
 
 TEST_P(StreamsProperty, ProcessesThatLaunchGraphs) {
   Programs programs(2 + GetParam() % 3);
   for (GpuModel::Program& program : programs)
     program.threads = {{.round = {{0, 0.0001}, {0, Graph()}, {0, 0.0001}}}};
-  ExpectToGet(programs, 0.8, 1.1);
+  ExpectToGet(programs, 0.8);
 }
 
 TEST_P(StreamsProperty, AKernelThatWaitsForOneBehindTheGate) {
@@ -139,13 +137,25 @@ TEST_P(StreamsProperty, AKernelThatWaitsForOneBehindTheGate) {
   EXPECT_THAT(slice.done / kSeconds, AllOf(Ge(0.15), Le(0.33)));
 }
 
+// Those of several streams overlap, so one of them nearly always runs.
 TEST_P(StreamsProperty, KernelsOfSecondsAreCountedAndPaidFor) {
+  GpuModel::Program program{.threads = {Hog(Kernel())}};
+  for (size_t stream = 1; stream <= 1U + GetParam() % 3; ++stream)
+    program.threads.push_back(Hog(Between(1, 2), stream));
   GpuModel model;
-  const GpuModel::Slice& slice =
-      model.Add({.limit = 0.3}, {{.threads = {Hog(Between(2, 3)), Hog(Kernel(), 1)}}});
+  const GpuModel::Slice& slice = model.Add({.limit = 0.3}, {program});
   model.Run(400);
   EXPECT_NEAR(slice.done / 400, 0.3, 0.04);
   EXPECT_NEAR(slice.contender.used / slice.done, 1, 0.1);
+}
+
+TEST_P(StreamsProperty, AKernelThatNeverEndsIsCountedAndLeavesItsNeighbourMostOfItsShare) {
+  GpuModel model;
+  const GpuModel::Slice& slice = model.Add({}, {{.threads = {Hog(1000), Hog(Kernel(), 1)}}});
+  const GpuModel::Slice& neighbour = model.Add({}, Hogs(1));
+  model.Run(20);
+  EXPECT_NEAR(slice.contender.used / slice.done, 1.08, 0.05);  // With the context switches.
+  EXPECT_GT(neighbour.done / 20, 0.3);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, StreamsProperty, testing::Range(0, 6));

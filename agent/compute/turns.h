@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <bitset>
+#include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <optional>
 #include <span>
 
@@ -51,6 +54,7 @@ struct Activity {
   bool lasting_ended = false;
   // Of the work that has ended since the last look, how long the newest had seemed to run.
   std::optional<double> ended_after;
+  double proved = 0;  // How much of the slice's doubted time that work has proved to be real.
   double unchanged_for = 0;
   // How long the latest stream that waits for something else than the gate has done so.
   std::optional<double> pending_for;
@@ -73,11 +77,41 @@ struct Contender {
   double open_for = 0;
   double closed_for = 0;
   unsigned closings = 0;
-  double deferred = 0;  // What it must pay for its lasting work, once that has ended.
+  // All the time that it would have paid for if every stream that seemed to run had run, and what
+  // that was when some was last proved.
+  double doubted = 0;
+  double doubts_settled = 0;
+  double refundable = 0;   // Time that it has paid for, and that may have been a doubted slice's.
+  double overcounted = 0;  // The part of `used` that has proved to be another slice's.
+  double deferred = 0;     // What it must pay for its lasting work, once that has ended.
   bool has_turn = false;
   bool at_limit = false;
   bool within_share = true;
 };
+
+template <typename Visit>
+void ForEachGpu(const Contender& slice, Visit visit) {
+  for (uint64_t bits = slice.activity.gpus.to_ulong(); bits != 0; bits &= bits - 1)
+    visit(static_cast<size_t>(std::countr_zero(bits)));
+}
+
+inline bool Contends(const Contender& slice) {
+  return !slice.at_limit && (slice.activity.has_work || slice.idle_for < kGrace);
+}
+
+// A stream seems to run until its next mark. That mark, or its kernel's end, may be waiting for
+// another of the slice's streams, which is at the closed gate. A slice that paid for such time
+// would never earn the turn that it needs to go on.
+inline const Counts& Running(const Contender& slice) {
+  return !slice.open && slice.activity.at_gate ? slice.activity.as_usual : slice.activity.running;
+}
+
+// Only work that ends behind a closed gate shows its length. With rests of one length, a graph
+// could end just after each of them.
+inline double Varied(double rest, const Contender& slice) {
+  if (Running(slice) == slice.activity.running) return rest;
+  return rest * (1 + std::fmod(slice.closings * std::numbers::phi, 1));
+}
 
 // Books `elapsed`, during which each slice did what its `activity` says.
 void Account(std::span<Contender* const> slices, double elapsed);

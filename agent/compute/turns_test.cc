@@ -211,6 +211,69 @@ TEST(Turns, ALimitRestsASliceOnlySoLongAfterAKernelThatWaitedForPeers) {
   EXPECT_GT(rank.kernels, 100);
 }
 
+// Two processes of `last` still run when it loses its turn to `next`.
+struct Handover {
+  Contender last{.activity = {.gpus = 1, .has_work = true, .running = {2}},
+                 .balance = -3 * kQuantum,
+                 .idle_for = 0};
+  Contender next{.activity = {.gpus = 1, .has_work = true, .at_gate = true},
+                 .open = false,
+                 .idle_for = 0,
+                 .closed_for = 0.01};
+
+  bool Opens() {
+    Decide(std::array{&last, &next});
+    EXPECT_FALSE(last.open);
+    return next.open;
+  }
+};
+
+TEST(Turns, ATurnWaitsUntilOnlyOneProcessOfTheLastStillRuns) {
+  Handover handover;
+  EXPECT_FALSE(handover.Opens());
+  handover.last.activity.running[0] = 1;
+  EXPECT_TRUE(handover.Opens());
+}
+
+TEST(Turns, ATurnDoesNotWaitForLongWorkOrATeamOrWhenItIsUrgent) {
+  std::array<Handover, 4> handovers;
+  handovers[0].last.closed_for = 1.1 * kQuantum;
+  handovers[1].last.settings.team = 7;
+  handovers[2].next.settings.priority = Priority::kHigh;
+  handovers[3].next.idle_for = 0.03;
+  for (Handover& handover : handovers) EXPECT_TRUE(handover.Opens());
+}
+
+TEST(Turns, ASliceThatWasBlockedKeepsItsNewTurnUntilItCanHaveMoved) {
+  Contender slice{.activity = {.gpus = 1, .has_work = true, .unchanged_for = 2 * kStall},
+                  .open_for = kTick};
+  Decide(std::array{&slice});
+  EXPECT_TRUE(slice.has_turn);
+  slice.open_for = kStall;
+  Decide(std::array{&slice});
+  EXPECT_FALSE(slice.has_turn);
+}
+
+TEST(Turns, TimeThatProvesToBeASlicesIsTakenOnlyFromThoseThatPaidForIt) {
+  Contender doubted{.activity = {.gpus = 1, .has_work = true, .at_gate = true, .running = {1}},
+                    .open = false};
+  Contender busy{.activity = {.gpus = 1, .has_work = true, .running = {1}}};
+  Contender waiting{.activity = {.gpus = 1, .has_work = true, .at_gate = true}, .open = false};
+  const std::array slices{&doubted, &busy, &waiting};
+  Account(slices, 0.1);
+  EXPECT_EQ(doubted.used, 0);
+  doubted.activity.proved = doubted.doubted;
+  Account(slices, 0);
+  EXPECT_DOUBLE_EQ(doubted.used, 0.05);
+  EXPECT_GT(busy.overcounted, 0);
+  EXPECT_EQ(waiting.overcounted, 0);
+
+  const double expected = busy.used + 0.1 - busy.overcounted;
+  doubted.activity.proved = 0;
+  Account(slices, 0.1);
+  EXPECT_DOUBLE_EQ(busy.used, expected);
+}
+
 TEST(Turns, ATeamRunsTogetherAndKeepsOthersOut) {
   Model model;
   const Program& first = model.Add({.settings = {.team = 7}});
