@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 #include <stdexcept>
 
@@ -175,7 +176,7 @@ void GpuModel::Run(double seconds) {
   std::vector<turns::Contender*> contenders;
   contenders.reserve(slices_.size());
   for (Slice& slice : slices_) contenders.push_back(&slice.contender);
-  for (; seconds > 0; seconds -= kLookPeriod) {
+  for (auto looks = std::lround(seconds / kLookPeriod); looks > 0; --looks) {
     for (Slice& slice : slices_)
       ObserveSlice(slice.gates, kLookPeriod, std::array<size_t, 1>{}, slice.contender);
     turns::Decide(contenders);
