@@ -1,10 +1,8 @@
 #include "agent/compute/process_gate.h"
 
-#include <fcntl.h>
 #include <gtest/gtest.h>
-#include <sys/mman.h>
 
-#include "base/unique_fd.h"
+#include "agent/testing/test_page.h"
 
 namespace gpuslice {
 namespace {
@@ -15,14 +13,9 @@ using wire::Phase;
 class ProcessGateTest : public testing::Test {
  protected:
   ProcessGateTest() {
-    EXPECT_EQ(ftruncate(file_.get(), sizeof(*page_)), 0);
-    EXPECT_EQ(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK), 0);
-    page_ = static_cast<wire::ComputePage*>(
-        mmap(nullptr, sizeof(*page_), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0));
     page_->streams_used = 1;
-    gates_.push_back(ProcessGate::Map(file_.get()));
+    gates_.push_back(page_.MapGate());
   }
-  ~ProcessGateTest() override { munmap(page_, sizeof(*page_)); }
 
   turns::Activity After(double elapsed) {
     slice_.closed_for = slice_.open ? 0 : slice_.closed_for + elapsed;
@@ -42,8 +35,7 @@ class ProcessGateTest : public testing::Test {
     page_->streams[stream].queued = MarkOf(100, Phase::kIdle);
   }
 
-  const UniqueFd file_{memfd_create("page", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  wire::ComputePage* page_;
+  const TestPage page_;
   ProcessGates gates_;
   turns::Contender slice_;
 };
@@ -68,7 +60,7 @@ TEST_F(ProcessGateTest, WorkUnderAnEarlierAgentDoesNotMakeOperationsSeemShort) {
   const uint32_t reached = MarkOf(1'000'000, Phase::kRunning);
   const uint32_t queued = MarkOf(1'000'001, Phase::kRunning);
   After(0, reached, queued);
-  gates_.front() = ProcessGate::Map(file_.get());
+  gates_.front() = page_.MapGate();
   for (int step = 0; step < 3; ++step) After(0.005, reached, queued);
   gates_.front()->Set(/*open=*/true, /*gap=*/0.0001);
   EXPECT_EQ(page_->stride, 1);

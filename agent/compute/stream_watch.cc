@@ -31,23 +31,21 @@ uint32_t StreamWatch::Observe(double elapsed, bool open, uint32_t reached, uint3
   const bool ended = reached != reached_ && SeemsToRun();
   unchanged_for_ += elapsed;
   open_for_ += open ? elapsed : 0;
-  met_closed_gate_ |= !open;
+  const bool met_closed_gate = open_for_ < unchanged_for_;
   ended_after_ = ended ? std::optional(unchanged_for_) : std::nullopt;
-  if (ended && (met_closed_gate_ || unchanged_for_ < usual_run_ / 2)) usual_run_ *= kFading;
+  if (ended && (met_closed_gate || unchanged_for_ < usual_run_ / 2)) usual_run_ *= kFading;
 
   const uint32_t operations = wire::OperationsBetween(reached_, reached);
   moved_ = reached != reached_ || (queued_ == reached_ && queued != queued_);
   reached_ = reached;
   queued_ = queued;
-  if (moved_) {
-    unchanged_for_ = open_for_ = 0;
-    met_closed_gate_ = false;
-  }
+  if (moved_) unchanged_for_ = open_for_ = 0;
   return operations;
 }
 
 std::optional<double> StreamWatch::Learn(double length, double doubted) {
-  const double at_start = moved_ ? std::exchange(doubted_at_move_, doubted) : 0;
+  if (!moved_) return std::nullopt;
+  const double at_start = std::exchange(doubted_at_move_, doubted);
   if (!ended_after_) return std::nullopt;
   usual_run_ = std::max(usual_run_, length);
   return at_start;

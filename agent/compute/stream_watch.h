@@ -38,11 +38,10 @@ class StreamWatch {
   bool moved_ = false;
   std::optional<double> ended_after_;
   double usual_run_ = 0;
+  double doubted_at_move_ = 0;
   // Since it last moved.
   double unchanged_for_ = 0;
   double open_for_ = 0;
-  bool met_closed_gate_ = false;
-  double doubted_at_move_ = 0;
 };
 
 }  // namespace gpuslice

@@ -77,8 +77,8 @@ struct Contender {
   double open_for = 0;
   double closed_for = 0;
   unsigned closings = 0;
-  // All the time that it would have paid for if every stream that seemed to run had run, and what
-  // that was when some was last proved.
+  // All the time for which it has seemed to run without being charged, and what that total was when
+  // some of it was last proved.
   double doubted = 0;
   double doubts_settled = 0;
   double refundable = 0;   // Time that it has paid for, and that may have been a doubted slice's.

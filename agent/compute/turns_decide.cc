@@ -13,13 +13,13 @@ namespace {
 constexpr double kLongestWaitForItself = 0.02;
 constexpr double kLargestAdvance = 0.1;
 
-// Once opened for this, the gate stays open until a stream has moved.
 bool WaitsForItself(const Contender& slice) {
   const Activity& activity = slice.activity;
-  return activity.at_gate && activity.SeemsToRun() && activity.as_usual == Counts{} &&
-         (slice.open ? activity.unchanged_for > kLongestWaitForItself
-                     : activity.unchanged_for > Varied(kLongestWaitForItself, slice) &&
-                           std::min(slice.balance, slice.allowance) > -kLargestAdvance);
+  if (!activity.at_gate || !activity.SeemsToRun() || activity.as_usual != Counts{}) return false;
+  // Once opened for this, the gate stays open until a stream has moved.
+  if (slice.open) return activity.unchanged_for > kLongestWaitForItself;
+  return activity.unchanged_for > Varied(kLongestWaitForItself, slice) &&
+         std::min(slice.balance, slice.allowance) > -kLargestAdvance;
 }
 
 bool GoesFirst(const Contender& slice) {

@@ -1,20 +1,15 @@
 #include "agent/testing/gpu_model.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <set>
-#include <stdexcept>
 
-#include "base/unique_fd.h"
+#include "agent/testing/test_page.h"
 
 namespace gpuslice {
 namespace {
 
-using wire::ComputePage;
 using wire::Phase;
 
 // These two follow from the bare figures under "Sharing compute" in docs/performance.md.
@@ -30,13 +25,7 @@ constexpr double kNoTime = 1e-9;
 class GpuModel::Process {
  public:
   Process(const Program& program, Slice& slice) : queues_(program.queues), slice_(slice) {
-    const UniqueFd file(memfd_create("page", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (ftruncate(file.get(), sizeof(*page_)) != 0 ||
-        fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0)
-      throw std::runtime_error("cannot make a page");
-    page_ = static_cast<ComputePage*>(
-        mmap(nullptr, sizeof(*page_), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0));
-    slice.gates.push_back(ProcessGate::Map(file.get()));
+    slice.gates.push_back(page_.MapGate());
     for (const Thread& thread : program.threads) {
       Launcher& launcher = launchers_.emplace_back(Launcher{thread});
       for (const Launch& launch : thread.round) launcher.streams.insert(launch.stream);
@@ -45,8 +34,6 @@ class GpuModel::Process {
     page_->streams_used = streams_.size();
     QueueRounds();
   }
-  Process(const Process&) = delete;
-  ~Process() { munmap(page_, sizeof(*page_)); }
 
   bool WantsGpu() const {
     return Kernels() > 0 || std::ranges::any_of(queues_, [&](const Queue& q) { return CanGo(q); });
@@ -135,7 +122,7 @@ class GpuModel::Process {
   std::vector<Queue> queues_;
   std::vector<Stream> streams_;
   Slice& slice_;
-  ComputePage* page_;
+  const TestPage page_;
 };
 
 GpuModel::GpuModel(bool gated) : gated_(gated) {}
