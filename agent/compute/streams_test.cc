@@ -160,5 +160,49 @@ TEST_P(StreamsProperty, AKernelThatNeverEndsIsCountedAndLeavesItsNeighbourMostOf
 
 INSTANTIATE_TEST_SUITE_P(Seeds, StreamsProperty, testing::Range(0, 6));
 
+// Simpler programs, with closer bounds.
+class SteadyStreamsProperty : public StreamsProperty {
+ protected:
+  // Two processes of a slice with a limit of 30% run graphs of these lengths, and one is often at
+  // the gate while the other's still runs.
+  static void ExpectLimitToHoldFor(double first, double second, double tolerance) {
+    GpuModel model;
+    const GpuModel::Slice& slice =
+        model.Add({.limit = 0.3}, {{.threads = {Hog(first)}}, {.threads = {Hog(second)}}});
+    model.Run(60);
+    const double busy = slice.done + slice.switching;
+    EXPECT_NEAR(busy / 60, 0.3, 0.3 * tolerance);
+    EXPECT_NEAR(slice.contender.used / busy, 1, tolerance);
+  }
+};
+
+TEST_P(SteadyStreamsProperty, AStreamThatWaitsForItsOwnSlicesGateIsNotChargedForIt) {
+  const double kernel = Between(0.0001, 0.001);
+  const Programs programs = {{.threads = {InTurn(2, 1, kernel, kernel)}, .queues = 1}};
+  GpuModel alone;
+  const GpuModel::Slice& limited = alone.Add({.limit = 0.3}, programs);
+  alone.Run(4);
+  EXPECT_NEAR(limited.done / 4, 0.27, 0.04);
+
+  GpuModel shared;
+  const GpuModel::Slice& sharing = shared.Add({}, programs);
+  const GpuModel::Slice& neighbour = shared.Add({}, Hogs(1));
+  shared.Run(4);
+  EXPECT_NEAR(sharing.done / 4, 0.48, 0.04);
+  EXPECT_NEAR(neighbour.contender.used / neighbour.done, 1, 0.1);
+}
+
+TEST_P(SteadyStreamsProperty, LongGraphsOfTwoProcessesKeepToALimit) {
+  const double first = Between(0.05, 0.2);
+  ExpectLimitToHoldFor(first, Between(0.05, 0.2), 0.05);
+}
+
+TEST_P(SteadyStreamsProperty, LongGraphsBesideShortKernelsKeepToALimit) {
+  const double graph = Between(1.0 / 128, 1);
+  ExpectLimitToHoldFor(graph, Kernel(), 0.4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, SteadyStreamsProperty, testing::Range(0, 12));
+
 }  // namespace
 }  // namespace gpuslice

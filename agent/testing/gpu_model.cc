@@ -35,6 +35,7 @@ class GpuModel::Process {
     QueueRounds();
   }
 
+  Slice& slice() const { return slice_; }
   bool WantsGpu() const {
     return Kernels() > 0 || std::ranges::any_of(queues_, [&](const Queue& q) { return CanGo(q); });
   }
@@ -142,6 +143,7 @@ void GpuModel::RunGpu(double seconds) {
     if (switch_left_ > kNoTime) {
       const double time = std::min(switch_left_, seconds);
       switch_left_ -= time;
+      processes_[current_]->slice().switching += time;
       seconds -= time;
     } else if (time_slice_left_ > kNoTime && processes_[current_]->WantsGpu()) {
       const double time = processes_[current_]->Run(std::min(time_slice_left_, seconds));

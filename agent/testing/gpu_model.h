@@ -32,6 +32,7 @@ class GpuModel {
     turns::Contender contender;
     ProcessGates gates;
     double done = 0;  // The time for which its kernels have really had the GPU, and not waited.
+    double switching = 0;  // The time that the GPU has taken to switch to its processes.
   };
 
   // Without `gated`, the driver alone shares the GPU.
