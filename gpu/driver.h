@@ -30,6 +30,9 @@ namespace gpuslice {
   X(cuDevicePrimaryCtxGetState)      \
   X(cuDevicePrimaryCtxRelease_v2)    \
   X(cuDevicePrimaryCtxRetain)        \
+  X(cuEventCreate)                   \
+  X(cuEventQuery)                    \
+  X(cuEventRecord)                   \
   X(cuGetErrorName)                  \
   X(cuGraphExecDestroy)              \
   X(cuGraphGetNodes)                 \
@@ -65,6 +68,7 @@ namespace gpuslice {
   X(cuStreamDestroy_v2)              \
   X(cuStreamGetCtx)                  \
   X(cuStreamIsCapturing)             \
+  X(cuStreamQuery)                   \
   X(cuStreamSynchronize)             \
   X(cuThreadExchangeStreamCaptureMode)
 

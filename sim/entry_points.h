@@ -166,6 +166,13 @@
   X(cuStreamBatchMemOp, _v2, , 11070, 4, StreamBatchMemOp)                     \
   X(cuMemHostRegister, _v2, , 6050, 3, MemHostRegister)                        \
   X(cuMemHostGetDevicePointer, _v2, , 3020, 3, MemHostGetDevicePointer)        \
+  /* events.cc */                                                              \
+  X(cuEventCreate, , , 2000, 2, EventCreate)                                   \
+  X(cuEventRecord, , , 2000, 2, EventRecord)                                   \
+  X(cuEventRecord, , _ptsz, 7000, 2, EventRecord)                              \
+  X(cuEventQuery, , , 2000, 1, EventQuery)                                     \
+  X(cuStreamQuery, , , 2000, 1, StreamQuery)                                   \
+  X(cuStreamQuery, , _ptsz, 7000, 1, StreamQuery)                              \
   /* graphs.cc */                                                              \
   X(cuGraphCreate, , , 10000, 2, GraphCreate)                                  \
   X(cuGraphDestroy, , , 10000, 1, GraphDestroy)                                \

@@ -2,16 +2,14 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <cerrno>
-#include <climits>
 #include <system_error>
 
+#include "base/futex.h"
 #include "base/layout.h"
 #include "sim/text.h"
 
@@ -125,13 +123,13 @@ void Machine::RaiseXid(int gpu, int xid) {
   const Lock lock(*this);
   state_->xids[state_->xid_count % state_->xids.size()] = {gpu, xid};
   ++state_->xid_count;
-  syscall(SYS_futex, &state_->xid_count, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  FutexWake(state_->xid_count);
 }
 
 void Machine::WaitForXid(uint32_t seen, std::chrono::nanoseconds timeout) const {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(timeout);
   const timespec relative{seconds.count(), (timeout - seconds).count()};
-  syscall(SYS_futex, &state_->xid_count, FUTEX_WAIT, seen, &relative, nullptr, 0);
+  FutexWait(state_->xid_count, seen, &relative);
 }
 
 fs::path LibraryDir() {

@@ -27,13 +27,13 @@ std::atomic<WallClock::time_point>& BusyUntil(int gpu) {
   return times[gpu];
 }
 
+}  // namespace
+
 std::shared_ptr<StreamQueue> QueueOf(CUstream stream) {
   std::shared_ptr<StreamQueue>& queue = ContextOf(stream).queues[Resolved(stream)];
   if (queue == nullptr) queue = std::make_shared<StreamQueue>();
   return queue;
 }
-
-}  // namespace
 
 void RunKernel(CUstream stream, std::chrono::microseconds length) {
   auto& busy_until = BusyUntil(WorkingDevice(ContextOf(stream).device).gpu);

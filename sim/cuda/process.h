@@ -77,6 +77,12 @@ struct Array {
   bool deferred;
 };
 
+// It is done once the queue has done that much.
+struct Event {
+  std::shared_ptr<StreamQueue> queue;  // Null until it is recorded.
+  uint64_t position = 0;
+};
+
 struct Context {
   Context(CUcontext own_handle, CUdevice ordinal);
   Context(const Context&) = delete;
@@ -98,6 +104,7 @@ struct Context {
   std::map<CUmipmappedArray, Array> mipmaps;
   std::map<std::thread::id, CUstream> per_thread_streams;
   std::map<CUstream, std::shared_ptr<StreamQueue>> queues;
+  std::map<CUevent, Event> events;
 };
 
 // Addresses that hold data: an allocation or a mapping.
@@ -233,6 +240,7 @@ void FinishWork(Context& context);
 CUstream Resolved(CUstream stream);
 
 // kernels.cc
+std::shared_ptr<StreamQueue> QueueOf(CUstream stream);
 void RunKernel(CUstream stream, std::chrono::microseconds length);
 // Waits for those of one resolved stream, or of all. Any reference into the process may then be
 // stale.

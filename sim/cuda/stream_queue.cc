@@ -15,6 +15,16 @@ size_t StreamQueue::size() {
   return work_.size();
 }
 
+uint64_t StreamQueue::pushed() {
+  const std::lock_guard lock(mutex_);
+  return done_ + work_.size();
+}
+
+uint64_t StreamQueue::done() {
+  const std::lock_guard lock(mutex_);
+  return done_;
+}
+
 void StreamQueue::AwaitAtMost(size_t count) {
   std::unique_lock lock(mutex_);
   shorter_.wait(lock, [&] { return work_.size() <= count; });
@@ -27,6 +37,7 @@ void StreamQueue::Run() {
     work();
     lock.lock();
     work_.pop_front();
+    ++done_;
   }
 }
 

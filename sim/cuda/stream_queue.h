@@ -16,6 +16,9 @@ class StreamQueue : public std::enable_shared_from_this<StreamQueue> {
   void AwaitIdle() { AwaitAtMost(0); }
   void Push(std::function<void()> work);
   size_t size();
+  // How much work there has ever been, and how much of it has ended.
+  uint64_t pushed();
+  uint64_t done();
 
   static constexpr size_t kCapacity = 1024;
 
@@ -26,6 +29,7 @@ class StreamQueue : public std::enable_shared_from_this<StreamQueue> {
   std::mutex mutex_;
   std::condition_variable shorter_;
   std::deque<std::function<void()>> work_;  // The first is running.
+  uint64_t done_ = 0;
 };
 
 }  // namespace gpuslice::sim::cuda

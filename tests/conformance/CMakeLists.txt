@@ -7,5 +7,5 @@ target_link_libraries(conformance_support PUBLIC cuda_headers sim_install GTest:
 add_dependencies(conformance_support sim_cuda sim_nvml)
 
 gpuslice_test(conformance_test
-  SOURCES allocators_test.cc capture_test.cc driver_test.cc main.cc vmm_test.cc
+  SOURCES allocators_test.cc capture_test.cc driver_test.cc events_test.cc main.cc vmm_test.cc
   LIBRARIES conformance_support)

@@ -32,7 +32,8 @@
   X(cuGraphMemAllocNodeGetParams) X(cuGraphInstantiateWithFlags) X(cuGraphUpload) \
   X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuDeviceGetGraphMemAttribute) X(cuDeviceGraphMemTrim) \
   X(cuArrayCreate) X(cuArray3DCreate) X(cuArrayDestroy) X(cuArrayGetMemoryRequirements) \
-  X(cuMipmappedArrayCreate) X(cuMipmappedArrayDestroy)
+  X(cuMipmappedArrayCreate) X(cuMipmappedArrayDestroy) X(cuMemHostGetDevicePointer) \
+  X(cuStreamBatchMemOp) X(cuStreamQuery) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery)
 
 #define CONFORMANCE_NVML_FUNCTIONS(X) \
   X(nvmlInit) X(nvmlShutdown) X(nvmlSystemGetCudaDriverVersion) X(nvmlDeviceGetCount) \
