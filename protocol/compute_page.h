@@ -16,8 +16,13 @@ inline constexpr uint32_t MarkOf(uint32_t operations, Phase phase) {
   return operations << 2 | static_cast<uint32_t>(phase);
 }
 inline constexpr Phase PhaseOf(uint32_t mark) { return static_cast<Phase>(mark & 3); }
+inline constexpr uint32_t WithoutWork(uint32_t mark) { return mark & ~3U; }
 inline constexpr uint32_t OperationsBetween(uint32_t earlier, uint32_t later) {
-  return ((later & ~3U) - (earlier & ~3U)) >> 2;
+  return (WithoutWork(later) - WithoutWork(earlier)) >> 2;
+}
+// Whether the work that follows `mark` is behind `reached`. The counts wrap around.
+inline constexpr bool IsPast(uint32_t reached, uint32_t mark) {
+  return static_cast<int32_t>(WithoutWork(reached) - WithoutWork(mark)) > 0;
 }
 
 struct ComputePage {
@@ -28,7 +33,7 @@ struct ComputePage {
     Word queued;   // The last mark that the process has put in the stream.
     Word reached;  // The last one that the GPU has come to. The GPU writes it.
     Word gpu;      // An index into the slice's GPUs.
-    Word unused;
+    Word ended;    // A mark whose work the driver has told the process is done.
   };
 
   // The agent writes these. The process clears the first two if `beat` stops.
@@ -36,11 +41,13 @@ struct ComputePage {
   alignas(64) Word stride;  // How many operations may follow one gate. With 0 there are no gates.
   alignas(64) Word beat;    // It changes at least every kBeatMilliseconds while the gate is closed.
   Word listening;           // The process should clear it, and write to its eventfd, at new work.
+  Word asked;  // A futex. At each change the process should update its streams' `ended`.
 
   // The process writes these.
   alignas(64) Word gpus;  // One bit for each GPU on which it has a context.
   Word under_mps;
   Word streams_used;
+  Word answered;  // The last `asked` for which it has done that.
   Stream streams[kStreams];
 };
 static_assert(sizeof(ComputePage) <= 4096);

@@ -8,6 +8,8 @@
 
 #include <algorithm>
 
+#include "base/futex.h"
+
 namespace gpuslice {
 namespace {
 
@@ -17,6 +19,8 @@ using wire::ComputePage;
 // have run for no more than a multiple of that time.
 constexpr double kTimeToSettle = 0.004;
 constexpr double kEarlyTrust = 4;
+// A process that takes longer to answer may be stopped.
+constexpr double kLongestAnswer = 0.005;
 constexpr double kTimeToMeasure = 0.01;
 constexpr double kLongestStride = 16;
 
@@ -64,22 +68,28 @@ turns::Gpus ProcessGate::GpusWithContexts(std::span<const size_t> gpus) const {
   return found;
 }
 
+bool ProcessGate::IsAnswering(double elapsed) {
+  const uint32_t before = std::exchange(answered_, page_->answered);
+  silent_for_ = answered_ == before && answered_ != page_->asked ? silent_for_ + elapsed : 0;
+  return silent_for_ < kLongestAnswer;
+}
+
 bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::Contender& slice) {
   turns::Activity& activity = slice.activity;
   if (running_) run_time_ += elapsed;
   // Before the streams are read, so that later work rings.
   Update(page_->listening, running_ ? 0 : 1);
   streams_.resize(std::min<size_t>(page_->streams_used, ComputePage::kStreams));
+  const bool answering = IsAnswering(elapsed);
   turns::Gpus running;
   turns::Gpus as_usual;
   bool moved = false;
   for (size_t i = 0; i < streams_.size(); ++i) {
     StreamWatch& stream = streams_[i];
-    const uint32_t reached = page_->streams[i].reached;  // First, or it could be past `queued`.
-    const bool was_lasting = stream.IsLasting();
-    operations_ += stream.Observe(elapsed, slice.open, reached, page_->streams[i].queued);
+    const double lasted = stream.IsLasting() ? stream.unchanged_for() : 0;
+    operations_ += stream.Observe(elapsed, slice.open, answering, page_->streams[i]);
     moved |= stream.moved();
-    activity.lasting_ended |= was_lasting && stream.moved();
+    if (stream.moved()) activity.proved = std::max(activity.proved, lasted);
     activity.at_gate |= stream.IsAtGate();
     activity.has_work |= stream.HasWork();
     if (stream.IsPending()) KeepLeast(activity.pending_for, stream.unchanged_for());
@@ -89,7 +99,7 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::C
     if (!stream.SeemsToRun() || gpu >= gpus.size()) continue;
     running.set(gpus[gpu]);
     if (stream.RunsAsUsual()) as_usual.set(gpus[gpu]);
-    activity.lasting |= stream.IsLasting();
+    activity.oldest_run = std::max(activity.oldest_run, stream.unchanged_for());
   }
   for (const size_t gpu : gpus) {
     activity.running[gpu] += running[gpu] ? 1 : 0;
@@ -102,19 +112,19 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::C
   return moved;
 }
 
-void ProcessGate::Learn(double length, turns::Contender& slice) {
-  for (StreamWatch& stream : streams_) {
-    const std::optional<double> at_start = stream.Learn(length, slice.doubted);
-    if (!at_start) continue;
-    const double doubted = slice.doubted - std::max(*at_start, slice.doubts_settled);
-    slice.activity.proved = std::max(slice.activity.proved, std::min(length, doubted));
-  }
+void ProcessGate::Learn(double length) {
+  for (StreamWatch& stream : streams_) stream.Learn(length);
 }
 
 void ProcessGate::Set(bool open, double gap) {
   Update(page_->stride,
          static_cast<uint32_t>(std::clamp(gap / operation_time_, 1.0, kLongestStride)));
   Update(page_->closed, open ? 0 : 1);
+  bool ask = false;
+  for (StreamWatch& stream : streams_) ask |= stream.Ask(open);
+  if (!ask) return;
+  ++page_->asked;
+  FutexWake(page_->asked, /*waiters=*/1);
 }
 
 void ProcessGate::Remove() {
@@ -137,7 +147,8 @@ void ObserveSlice(const ProcessGates& processes, double elapsed, std::span<const
   const double age = activity.ended_after.value_or(0);
   const double length =
       slice.closed_for > kTimeToSettle ? age : std::min(age, kEarlyTrust * slice.closed_for);
-  for (const auto& process : processes) process->Learn(length, slice);
+  for (const auto& process : processes) process->Learn(length);
+  activity.proved = std::max(activity.proved, length);
 }
 
 }  // namespace gpuslice

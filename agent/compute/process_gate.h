@@ -28,9 +28,10 @@ class ProcessGate {
   // Adds what the process does now to its slice's `activity`. Returns whether a stream has moved.
   bool Observe(double elapsed, std::span<const size_t> gpus, turns::Contender& slice);
   // Call it after each Observe. Work that has just ended was on the GPU for `length`.
-  void Learn(double length, turns::Contender& slice);
+  void Learn(double length);
 
-  // About `gap` of the GPU's time is to pass between two gates of a stream.
+  // Also asks the process about work that may have ended unseen. About `gap` of the GPU's time is
+  // to pass between two gates of a stream.
   void Set(bool open, double gap);
   // Opens the gate, and has the process queue no more.
   void Remove();
@@ -39,9 +40,13 @@ class ProcessGate {
  private:
   explicit ProcessGate(wire::ComputePage* page);
 
+  bool IsAnswering(double elapsed);
+
   wire::ComputePage* const page_;
   std::vector<StreamWatch> streams_;
   bool running_ = false;
+  uint32_t answered_ = 0;
+  double silent_for_ = 0;
   // Since the length of an operation was last worked out.
   double run_time_ = 0;
   uint64_t operations_ = 0;

@@ -27,6 +27,11 @@ class ProcessGateTest : public testing::Test {
     page_->streams[0].queued = queued;
     return After(elapsed);
   }
+  bool Asks(bool open = false) {
+    const uint32_t before = page_->asked;
+    gates_.front()->Set(open, /*gap=*/0);
+    return page_->asked != before;
+  }
   // Puts a stream that has much work, on the GPU of the same index, at a mark.
   void Move(size_t stream, uint32_t operations, Phase phase) {
     page_->streams_used = 2;
@@ -77,9 +82,47 @@ TEST_F(ProcessGateTest, WorkThatEndsBehindTheClosedGateShowsItsLength) {
   EXPECT_EQ(After(0.05).as_usual[0], 0);
 }
 
+TEST_F(ProcessGateTest, UnmarkedWorkRunsUntilItsProcessSaysThatItHasEnded) {
+  const uint32_t unmarked = MarkOf(0, Phase::kRunning);
+  After(0, unmarked, unmarked);
+  EXPECT_FALSE(Asks(/*open=*/true));
+  for (int look = 0; look < 10; ++look) {
+    EXPECT_EQ(After(0.01).running[0], 1);
+    EXPECT_TRUE(Asks(/*open=*/true));
+    page_->answered = page_->asked.load();
+  }
+  page_->streams[0].ended = unmarked;
+  const turns::Activity done = After(0.001);
+  EXPECT_FALSE(done.has_work);
+  EXPECT_EQ(done.pending_for, std::nullopt);
+  EXPECT_FALSE(Asks());
+}
+
+TEST_F(ProcessGateTest, WorkWhoseMarkIsBehindAnotherStreamsGateEndsWhenItsProcessSaysSo) {
+  Move(0, 5, Phase::kRunning);
+  Move(1, 0, Phase::kAtGate);
+  page_->streams[0].ended = MarkOf(4, Phase::kRunning);
+  EXPECT_EQ(After(0).running[0], 1);
+  EXPECT_TRUE(Asks());
+  page_->streams[0].ended = MarkOf(5, Phase::kRunning);
+  const turns::Activity done = After(0.001);
+  EXPECT_EQ(done.running[0], 0);
+  EXPECT_TRUE(done.has_work);
+}
+
+TEST_F(ProcessGateTest, OldWorkIsAskedAboutSeldom) {
+  Move(0, 0, Phase::kRunning);
+  After(0);
+  After(1);
+  EXPECT_TRUE(Asks());
+  After(0.001);
+  EXPECT_FALSE(Asks());
+}
+
 TEST_F(ProcessGateTest, IdleTimeAfterUnmarkedWorkIsNotTakenForItsLength) {
   const uint32_t unmarked = MarkOf(0, Phase::kRunning);
   After(0, unmarked, unmarked);
+  ASSERT_TRUE(Asks());  // And it gets no answer.
   slice_.open = false;
   After(0.3);
   Move(0, 1, Phase::kRunning);

@@ -1,9 +1,6 @@
 #include "agent/compute/stream_watch.h"
 
 #include <algorithm>
-#include <utility>
-
-#include "protocol/compute_page.h"
 
 namespace gpuslice {
 namespace {
@@ -11,8 +8,10 @@ namespace {
 using wire::Phase;
 using wire::PhaseOf;
 
-// Work that no mark follows is taken to last this long.
-constexpr double kUnmarkedWork = 0.001;
+// While the gate is open, work is taken to last this long before the process is asked about it.
+constexpr double kUnaskedWork = 0.001;
+// It is asked again each time that the work has become this much older.
+constexpr double kAskAgain = 1.03;
 // A stream whose next mark doesn't come in this time is waiting for something else than the GPU.
 constexpr double kLongestStart = 0.005;
 // Work may be this much longer than usual.
@@ -27,7 +26,14 @@ constexpr double kLastingAge = 0.5;
 
 }  // namespace
 
-uint32_t StreamWatch::Observe(double elapsed, bool open, uint32_t reached, uint32_t queued) {
+uint32_t StreamWatch::Observe(double elapsed, bool open, bool answering,
+                              const wire::ComputePage::Stream& marks) {
+  uint32_t reached = marks.reached;  // First, or it could be past `queued`.
+  uint32_t queued = marks.queued;
+  if (PhaseOf(reached) == Phase::kRunning && marks.ended == reached) {
+    if (queued == reached) queued = wire::WithoutWork(queued);
+    reached = wire::WithoutWork(reached);
+  }
   const bool ended = reached != reached_ && SeemsToRun();
   unchanged_for_ += elapsed;
   open_for_ += open ? elapsed : 0;
@@ -39,23 +45,30 @@ uint32_t StreamWatch::Observe(double elapsed, bool open, uint32_t reached, uint3
   moved_ = reached != reached_ || (queued_ == reached_ && queued != queued_);
   reached_ = reached;
   queued_ = queued;
-  if (moved_) unchanged_for_ = open_for_ = 0;
+  answering_ = answering;
+  if (moved_) unchanged_for_ = open_for_ = asked_after_ = 0;
   return operations;
 }
 
-std::optional<double> StreamWatch::Learn(double length, double doubted) {
-  if (!moved_) return std::nullopt;
-  const double at_start = std::exchange(doubted_at_move_, doubted);
-  if (!ended_after_) return std::nullopt;
-  usual_run_ = std::max(usual_run_, length);
-  return at_start;
+void StreamWatch::Learn(double length) {
+  if (ended_after_) usual_run_ = std::max(usual_run_, length);
+}
+
+bool StreamWatch::Ask(bool open) {
+  if (PhaseOf(reached_) != Phase::kRunning ||
+      unchanged_for_ < std::max(open ? kUnaskedWork : 0, kAskAgain * asked_after_)) {
+    return false;
+  }
+  asked_after_ = unchanged_for_;
+  return true;
 }
 
 bool StreamWatch::IsAtGate() const { return PhaseOf(reached_) == Phase::kAtGate; }
 
+// If no mark follows the work, only the process could tell of its end.
 bool StreamWatch::SeemsToRun() const {
   return PhaseOf(reached_) == Phase::kRunning &&
-         (reached_ != queued_ || unchanged_for_ < kUnmarkedWork);
+         (reached_ != queued_ || answering_ || unchanged_for_ < kUnaskedWork);
 }
 
 bool StreamWatch::RunsAsUsual() const {

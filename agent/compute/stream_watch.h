@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "protocol/compute_page.h"
+
 namespace gpuslice {
 
 // Follows one stream's marks, and learns how long its work is. Times are in seconds.
@@ -10,11 +12,15 @@ class StreamWatch {
  public:
   explicit StreamWatch(uint32_t reached = 0) : queued_(reached), reached_(reached) {}
 
-  // The gate has been `open` or not for `elapsed`. Returns how many operations have ended.
-  uint32_t Observe(double elapsed, bool open, uint32_t reached, uint32_t queued);
+  // The gate has been `open` or not for `elapsed`, and the process is `answering` questions or not.
+  // Returns how many operations have ended.
+  uint32_t Observe(double elapsed, bool open, bool answering,
+                   const wire::ComputePage::Stream& marks);
   // Call it after each Observe. Work that has just ended is known to have been on the GPU for
-  // `length`. `doubted` is turns::Contender::doubted. Returns what that was when such work began.
-  std::optional<double> Learn(double length, double doubted);
+  // `length`.
+  void Learn(double length);
+  // Whether it is time to ask the process if the work has ended. It then counts as asked.
+  bool Ask(bool open);
 
   bool moved() const { return moved_; }
   // If its work has just ended, how long that had seemed to run.
@@ -22,7 +28,7 @@ class StreamWatch {
   double unchanged_for() const { return unchanged_for_; }
 
   bool IsAtGate() const;
-  // It is past a gate, and hasn't come to its next mark.
+  // It is past a gate, and neither a mark nor its process has shown that its work has ended.
   bool SeemsToRun() const;
   // It seems to run, for no longer than its work has lately proved to take, and isn't yet lasting.
   bool RunsAsUsual() const;
@@ -35,13 +41,14 @@ class StreamWatch {
  private:
   uint32_t queued_;
   uint32_t reached_;
+  bool answering_ = true;
   bool moved_ = false;
   std::optional<double> ended_after_;
   double usual_run_ = 0;
-  double doubted_at_move_ = 0;
   // Since it last moved.
   double unchanged_for_ = 0;
   double open_for_ = 0;
+  double asked_after_ = 0;
 };
 
 }  // namespace gpuslice

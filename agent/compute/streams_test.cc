@@ -48,8 +48,8 @@ class StreamsProperty : public testing::TestWithParam<int> {
   }
 
   // Both alone with a limit of 30%, and with a quarter of the memory beside a hog, the slice gets
-  // from `least` to 1.2 times what is due to it. It is charged its due, and the hog what it did.
-  static void ExpectToGet(const Programs& programs, double least) {
+  // 85% to 112% of its due. It is charged that due, and the hog what it did.
+  static void ExpectToGet(const Programs& programs) {
     for (const bool limited : {true, false}) {
       SCOPED_TRACE(limited ? "with a limit" : "beside a hog");
       GpuModel model;
@@ -60,9 +60,9 @@ class StreamsProperty : public testing::TestWithParam<int> {
       const double used_before = slice.contender.used;
       model.Run(kSeconds);
       const double due = (limited ? 0.3 : 0.25) * kSeconds;
-      EXPECT_THAT((slice.done - done_before) / due, AllOf(Ge(least), Le(1.2)));
+      EXPECT_THAT((slice.done - done_before) / due, AllOf(Ge(0.85), Le(1.12)));
       EXPECT_NEAR((slice.contender.used - used_before) / due, 1, 0.1);
-      EXPECT_NEAR(hog.contender.used, hog.done, 0.15 * hog.done);
+      EXPECT_NEAR(hog.contender.used, hog.done, 0.05 * hog.done);
     }
   }
 
@@ -86,45 +86,45 @@ TEST_P(StreamsProperty, ThreeProcessesPayOnlyForTheirOwnTime) {
 
 TEST_P(StreamsProperty, StreamsThatShareOneQueue) {
   for (const size_t burst : {1, 10})
-    ExpectToGet({{.threads = {InTurn(2, burst, 0.0001, 0.004)}, .queues = 1}}, 0.75);
+    ExpectToGet({{.threads = {InTurn(2, burst, 0.0001, 0.004)}, .queues = 1}});
 }
 
 TEST_P(StreamsProperty, GraphsThatShareOneQueue) {
   const double graph = Between(0.004, 0.06);
-  ExpectToGet({{.threads = {InTurn(2, 1, graph, graph)}, .queues = 1}}, 0.65);
+  ExpectToGet({{.threads = {InTurn(2, 1, graph, graph)}, .queues = 1}});
 }
 
 TEST_P(StreamsProperty, MoreStreamsThanQueues) {
-  ExpectToGet({{.threads = {InTurn(32, 1, 0.0002, 0.0005)}}}, 0.75);
-  ExpectToGet({{.threads = {InTurn(16, 4, 0.0001, 0.004)}}}, 0.65);
-  ExpectToGet({{.threads = {InTurn(32, 1, 0.0001, 0.004)}}}, 0.75);
+  ExpectToGet({{.threads = {InTurn(32, 1, 0.0002, 0.0005)}}});
+  ExpectToGet({{.threads = {InTurn(16, 4, 0.0001, 0.004)}}});
+  ExpectToGet({{.threads = {InTurn(32, 1, 0.0001, 0.004)}}});
 }
 
 TEST_P(StreamsProperty, ARareLongKernelInASharedQueue) {
   GpuModel::Thread thread = InTurn(2, 10, 0.0002, 0.001);
   thread.round.push_back({0, Between(0.01, 0.1)});
-  ExpectToGet({{.threads = {thread}, .queues = 1}}, 0.8);
+  ExpectToGet({{.threads = {thread}, .queues = 1}});
 }
 
 TEST_P(StreamsProperty, LongGraphsBesideShortKernels) {
-  ExpectToGet({{.threads = {Hog(Graph()), Hog(Kernel(), 1)}}}, 0.85);
-  ExpectToGet({{.threads = {Hog(Graph())}}, {.threads = {Hog(Kernel())}}}, 0.8);
+  ExpectToGet({{.threads = {Hog(Graph()), Hog(Kernel(), 1)}}});
+  ExpectToGet({{.threads = {Hog(Graph())}}, {.threads = {Hog(Kernel())}}});
   GpuModel::Thread step{.round = std::vector<GpuModel::Launch>(30, {1, Kernel()})};
   step.round.insert(step.round.begin(), {0, Graph()});
-  ExpectToGet({{.threads = {step}}}, 0.85);
+  ExpectToGet({{.threads = {step}}});
 }
 
 TEST_P(StreamsProperty, GraphsOfManyLengthsBesideShortKernels) {
   GpuModel::Thread graphs{.rounds_queued = 2};
   for (int i = 0; i < 50; ++i) graphs.round.push_back({0, Between(0.002, 0.1)});
-  ExpectToGet({{.threads = {graphs, Hog(Kernel(), 1)}}}, 0.85);
+  ExpectToGet({{.threads = {graphs, Hog(Kernel(), 1)}}});
 }
 
 TEST_P(StreamsProperty, ProcessesThatLaunchGraphs) {
   Programs programs(2 + GetParam() % 3);
   for (GpuModel::Program& program : programs)
     program.threads = {{.round = {{0, 0.0001}, {0, Graph()}, {0, 0.0001}}}};
-  ExpectToGet(programs, 0.8);
+  ExpectToGet(programs);
 }
 
 TEST_P(StreamsProperty, AKernelThatWaitsForOneBehindTheGate) {

@@ -50,11 +50,10 @@ struct Activity {
   // StreamWatch defines these terms.
   Counts running{};
   Counts as_usual{};
-  bool lasting = false;
-  bool lasting_ended = false;
+  double oldest_run = 0;  // The longest for which one of them has seemed to run.
   // Of the work that has ended since the last look, how long the newest had seemed to run.
   std::optional<double> ended_after;
-  double proved = 0;  // How much of the slice's doubted time that work has proved to be real.
+  double proved = 0;  // For how long that work has proved to run, and not to wait for the gate.
   double unchanged_for = 0;
   // How long the latest stream that waits for something else than the gate has done so.
   std::optional<double> pending_for;
@@ -77,13 +76,7 @@ struct Contender {
   double open_for = 0;
   double closed_for = 0;
   unsigned closings = 0;
-  // All the time for which it has seemed to run without being charged, and what that total was when
-  // some of it was last proved.
-  double doubted = 0;
-  double doubts_settled = 0;
-  double refundable = 0;   // Time that it has paid for, and that may have been a doubted slice's.
-  double overcounted = 0;  // The part of `used` that has proved to be another slice's.
-  double deferred = 0;     // What it must pay for its lasting work, once that has ended.
+  double deferred = 0;  // Time that it pays for only if its work proves not to have been waiting.
   bool has_turn = false;
   bool at_limit = false;
   bool within_share = true;
@@ -99,9 +92,8 @@ inline bool Contends(const Contender& slice) {
   return !slice.at_limit && (slice.activity.has_work || slice.idle_for < kGrace);
 }
 
-// A stream seems to run until its next mark. That mark, or its kernel's end, may be waiting for
-// another of the slice's streams, which is at the closed gate. A slice that paid for such time
-// would never earn the turn that it needs to go on.
+// A kernel may be waiting on the GPU for another of the slice's streams, which is at the closed
+// gate. A slice that paid for such time would never earn the turn that it needs to go on.
 inline const Counts& Running(const Contender& slice) {
   return !slice.open && slice.activity.at_gate ? slice.activity.as_usual : slice.activity.running;
 }

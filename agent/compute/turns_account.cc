@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "agent/compute/turns.h"
 
@@ -16,15 +15,6 @@ double Weight(const Contender& slice) {
   return slice.settings.weight * (slice.settings.priority == Priority::kLow ? kLowWeight : 1);
 }
 
-// Lasting work uses the GPU even if it waits there, and even when the slice can't pay for it yet.
-const Counts& Using(const Contender& slice) {
-  return slice.activity.lasting ? slice.activity.running : Running(slice);
-}
-
-bool IsDoubted(const Contender& slice, size_t gpu) {
-  return slice.activity.running[gpu] > 0 && Using(slice)[gpu] == 0;
-}
-
 void TimeGate(Contender& slice, double elapsed) {
   if (!slice.open && slice.closed_for == 0) ++slice.closings;
   slice.open_for = slice.open ? slice.open_for + elapsed : 0;
@@ -33,13 +23,9 @@ void TimeGate(Contender& slice, double elapsed) {
 
 struct GpuTotals {
   double users = 0;
-  bool doubts = false;
   double holders = 0;
   double weight = 0;  // Of those that want time, or are making up for some.
   double best_balance = 0;
-  // Time that has just proved to be of slices that hadn't paid for it, and the others' weight.
-  double proved = 0;
-  double others_weight = 0;
 };
 using Totals = std::array<GpuTotals, wire::kMaxGpus>;
 
@@ -47,13 +33,10 @@ bool IsEntitled(const Contender& slice) { return Contends(slice) || slice.balanc
 
 // A slice's part of an interval, on all its GPUs.
 struct Portion {
-  double used = 0;  // Summed over the GPUs. The next four are of the busiest.
+  double used = 0;  // Summed over the GPUs. The next two are of the busiest.
   double ran = 0;
   double unpaid = 0;
-  double doubted = 0;
-  double refundable = 0;
   std::optional<double> owed;  // Its share less what it held, on average where it has rivals.
-  double refund = 0;           // In seconds.
 };
 
 Portion PortionOf(const Contender& slice, const Totals& totals) {
@@ -64,7 +47,7 @@ Portion PortionOf(const Contender& slice, const Totals& totals) {
   ForEachGpu(slice, [&](size_t gpu) {
     const GpuTotals& all = totals[gpu];
     const double ran = all.users > 0 ? Running(slice)[gpu] / all.users : 0;
-    const double used = all.users > 0 ? Using(slice)[gpu] / all.users : 0;
+    const double used = all.users > 0 ? slice.activity.running[gpu] / all.users : 0;
     // The pauses in a turn are its holder's too, since they keep the others out.
     const double held = all.users == 0 && slice.has_turn ? 1 / all.holders : ran;
     const double share = entitled ? Weight(slice) / all.weight : 0;
@@ -73,11 +56,6 @@ Portion PortionOf(const Contender& slice, const Totals& totals) {
     portion.used += used;
     portion.ran = std::max(portion.ran, ran);
     portion.unpaid = std::max(portion.unpaid, used - ran);
-    const double one_more = 1 / (all.users + 1);
-    if (IsDoubted(slice, gpu)) portion.doubted = std::max(portion.doubted, one_more);
-    if (all.doubts) portion.refundable = std::max(portion.refundable, used * one_more);
-    if (entitled && slice.activity.proved == 0)
-      portion.refund += all.proved * Weight(slice) / all.others_weight;
   });
   if (contested > 0) portion.owed = owed / contested;
   return portion;
@@ -85,20 +63,11 @@ Portion PortionOf(const Contender& slice, const Totals& totals) {
 
 void Charge(Contender& slice, const Portion& portion, double elapsed) {
   const Activity& activity = slice.activity;
-  const double refund = std::min(portion.refund, slice.refundable);
-  slice.refundable += portion.refundable * elapsed - refund;
-  // The counter never goes down, so a refund is taken from the time that follows.
-  slice.overcounted += refund;
-  const double refunded = std::min(slice.overcounted, portion.used * elapsed);
-  slice.overcounted -= refunded;
-  slice.used += portion.used * elapsed + activity.proved - refunded;
+  slice.used += portion.used * elapsed;
   if (activity.has_work && !slice.open && portion.used == 0) slice.waited += elapsed;
 
-  if (activity.proved > 0) slice.doubts_settled = slice.doubted;
-  slice.doubted += portion.doubted * elapsed;
-  slice.deferred += portion.unpaid * elapsed;
-  double due = activity.proved - refund;
-  if (!activity.lasting || activity.lasting_ended) due += std::exchange(slice.deferred, 0);
+  const double due = std::min(slice.deferred, activity.proved);
+  slice.deferred = std::min(slice.deferred - due, activity.oldest_run) + portion.unpaid * elapsed;
 
   // With nobody else to owe, a debt fades.
   slice.balance += portion.owed ? *portion.owed * elapsed - due : elapsed;
@@ -115,14 +84,9 @@ void Account(std::span<Contender* const> slices, double elapsed) {
   for (Contender* slice : slices) {
     TimeGate(*slice, elapsed);
     ForEachGpu(*slice, [&](size_t gpu) {
-      totals[gpu].users += Using(*slice)[gpu];
-      totals[gpu].doubts |= IsDoubted(*slice, gpu);
+      totals[gpu].users += slice->activity.running[gpu];
       totals[gpu].holders += slice->has_turn ? 1 : 0;
-      const double weight = IsEntitled(*slice) ? Weight(*slice) : 0;
-      totals[gpu].weight += weight;
-      totals[gpu].proved +=
-          slice->activity.proved / static_cast<double>(slice->activity.gpus.count());
-      totals[gpu].others_weight += slice->activity.proved == 0 ? weight : 0;
+      totals[gpu].weight += IsEntitled(*slice) ? Weight(*slice) : 0;
     });
   }
   for (Contender* slice : slices) {

@@ -254,24 +254,21 @@ TEST(Turns, ASliceThatWasBlockedKeepsItsNewTurnUntilItCanHaveMoved) {
   EXPECT_FALSE(slice.has_turn);
 }
 
-TEST(Turns, TimeThatProvesToBeASlicesIsTakenOnlyFromThoseThatPaidForIt) {
-  Contender doubted{.activity = {.gpus = 1, .has_work = true, .at_gate = true, .running = {1}},
-                    .open = false};
+TEST(Turns, WorkThatMayBeWaitingForItsGateIsCountedAtOnceAndPaidForOnceProved) {
+  Contender slice{
+      .settings = {.limit = 0.5},
+      .activity = {.gpus = 1, .has_work = true, .at_gate = true, .running = {1}, .oldest_run = 0.1},
+      .open = false};
   Contender busy{.activity = {.gpus = 1, .has_work = true, .running = {1}}};
-  Contender waiting{.activity = {.gpus = 1, .has_work = true, .at_gate = true}, .open = false};
-  const std::array slices{&doubted, &busy, &waiting};
+  const std::array slices{&slice, &busy};
   Account(slices, 0.1);
-  EXPECT_EQ(doubted.used, 0);
-  doubted.activity.proved = doubted.doubted;
-  Account(slices, 0);
-  EXPECT_DOUBLE_EQ(doubted.used, 0.05);
-  EXPECT_GT(busy.overcounted, 0);
-  EXPECT_EQ(waiting.overcounted, 0);
+  EXPECT_DOUBLE_EQ(slice.used, 0.05);
+  EXPECT_DOUBLE_EQ(busy.used, 0.05);
+  EXPECT_DOUBLE_EQ(slice.allowance, 0.05);
 
-  const double expected = busy.used + 0.1 - busy.overcounted;
-  doubted.activity.proved = 0;
-  Account(slices, 0.1);
-  EXPECT_DOUBLE_EQ(busy.used, expected);
+  slice.activity.proved = 0.1;
+  Account(slices, 0);
+  EXPECT_DOUBLE_EQ(slice.allowance, 0);
 }
 
 TEST(Turns, ATeamRunsTogetherAndKeepsOthersOut) {

@@ -16,6 +16,7 @@ using wire::Phase;
 constexpr double kTimeSlice = 0.0021;
 constexpr double kContextSwitch = 0.0002;
 constexpr double kLookPeriod = 0.00021;
+constexpr double kAnswerTime = 0.00005;
 constexpr double kNoTime = 1e-9;
 
 }  // namespace
@@ -38,6 +39,13 @@ class GpuModel::Process {
   Slice& slice() const { return slice_; }
   bool WantsGpu() const {
     return Kernels() > 0 || std::ranges::any_of(queues_, [&](const Queue& q) { return CanGo(q); });
+  }
+
+  void Answer() {
+    if (page_->answered.exchange(page_->asked) == page_->asked) return;
+    for (size_t i = 0; i < streams_.size(); ++i) {
+      if (streams_[i].left <= kNoTime) page_->streams[i].ended = page_->streams[i].reached.load();
+    }
   }
 
   // Runs until a kernel ends, or for `most`. Returns the time that has passed.
@@ -172,7 +180,9 @@ void GpuModel::Run(double seconds) {
     for (const Slice& slice : slices_) {
       for (const auto& gate : slice.gates) gate->Set(slice.contender.open || !gated_, /*gap=*/0);
     }
-    RunGpu(kLookPeriod);
+    RunGpu(kAnswerTime);
+    for (const auto& process : processes_) process->Answer();
+    RunGpu(kLookPeriod - kAnswerTime);
     turns::Account(contenders, kLookPeriod);
   }
 }

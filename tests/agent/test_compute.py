@@ -89,21 +89,44 @@ def test_a_limit_holds_on_an_idle_gpu_and_after_a_restart(agent):
     eventually(is_at_its_limit, "it to make up for that")
 
 
-def test_a_kernel_counts_when_its_program_waits_for_it_only_later(agent):
-    tenant = agent.tenant("--name late --memory 2Gi --compute-limit 99%")
-    eventually(lambda: tenant.do("queue 5") and times(agent)["late"][0] > 0, "it to take turns")
-    for _ in range(5):
-        assert tenant.do("long 300") == "ok"
-        time.sleep(0.01)
-        assert tenant.do("sync") == "ok"
-    assert times(agent)["late"][0] > 0.5
+def taking_turns(agent, name):
+    tenant = agent.tenant(f"--name {name} --memory 2Gi --compute-limit 99%")
+    eventually(lambda: tenant.do("queue 5") and times(agent)[name][0] > 0, "it to take turns")
+    assert tenant.do("sync") == "ok"
+    return tenant
+
+
+def settled_time(agent, name):
+    def unchanged():
+        before = times(agent)[name][0]
+        time.sleep(0.2)
+        return times(agent)[name][0] == before and before
+
+    return eventually(unchanged, "it to be charged no more")
+
+
+def test_a_kernel_that_nothing_follows_counts_until_it_ends(agent):
+    tenant = taking_turns(agent, "unwatched")
+    assert tenant.do("long 2000") == "ok"
+    eventually(lambda: times(agent)["unwatched"][0] > 0.5, "the kernel to be counted")
+    settled_time(agent, "unwatched")
+    assert tenant.do("sync") == "ok"
+
+
+def test_a_stopped_process_is_not_charged_for_ever_for_its_last_kernel(agent):
+    tenant = taking_turns(agent, "stopped")
+    assert tenant.do("long 600000") == "ok"
+    eventually(lambda: times(agent)["stopped"][0] > 0.2, "the kernel to be counted")
+    os.killpg(tenant.process.pid, signal.SIGSTOP)
+    paused = settled_time(agent, "stopped")
+    os.killpg(tenant.process.pid, signal.SIGCONT)
+    eventually(lambda: times(agent)["stopped"][0] > paused + 0.2, "it to be counted again")
 
 
 def test_a_context_that_has_faulted_is_charged_no_more(agent):
-    tenant = agent.tenant("--name faulty --memory 2Gi --compute-limit 99%")
-    eventually(lambda: tenant.do("queue 5") and times(agent)["faulty"][0] > 0, "it to take turns")
+    tenant = taking_turns(agent, "faulty")
     # As after a fault, the marks that follow this kernel are never reached.
-    assert tenant.do("sync") == tenant.do("long 600000") == tenant.do("queue 20") == "ok"
+    assert tenant.do("long 600000") == tenant.do("queue 20") == "ok"
     eventually(lambda: times(agent)["faulty"][0] > 0.2, "it to be charged")
     agent.simulator("fail", "cuCtxSynchronize", "700")
     assert tenant.do("sync") == "CUDA_ERROR_ILLEGAL_ADDRESS"

@@ -9,7 +9,7 @@ from harness import eventually
 
 pytestmark = pytest.mark.real_gpu
 
-KINDS = ("kernels", "waiting", "cooperative", "graphs", "copies")
+KINDS = ("kernels", "waiting", "cooperative", "graphs", "copies", "restless")
 
 
 @pytest.fixture
@@ -44,6 +44,22 @@ def test_a_slice_that_is_alone_is_charged_and_never_waits(start_agent):
     go_on(start(agent, "kernels"))
     eventually(lambda: agent.slice("kernels")["gpu_seconds"] > 1, "its time to be counted", 10)
     assert agent.slice("kernels")["wait_seconds"] == 0
+
+
+@pytest.mark.parametrize(("plain", "hidden"), [("long", "unwatched"), ("filling", "streaming")])
+def test_work_whose_end_no_mark_shows_costs_the_same(start_agent, plain, hidden):
+    agent = start_agent("--only-gpus", "0", keeper=True, alone=True)
+    costs = {}
+    for kind in (plain, hidden):
+        program = start(agent, kind, "--compute-limit 30%")
+        seen = []
+        for rounds in (3, 25):
+            program.send(rounds)
+            seen.append((program.report(40)["rounds"], agent.slice(kind)["gpu_seconds"]))
+        costs[kind] = (seen[1][1] - seen[0][1]) / (seen[1][0] - seen[0][0])
+        assert program.wait() == 0
+    print(f"GPU seconds for each round: {costs}")
+    assert costs[hidden] == pytest.approx(costs[plain], rel=0.1)
 
 
 def test_kernels_wait_for_each_other_through_one_queue(agent):

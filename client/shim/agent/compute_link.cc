@@ -4,6 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
+#include "base/futex.h"
+
 namespace gpuslice::shim {
 
 size_t ComputeLink::MappedSize() { return getpagesize(); }
@@ -30,5 +32,15 @@ void ComputeLink::Unmap(wire::ComputePage* page) {
 }
 
 void ComputeLink::Ring() const { eventfd_write(doorbell_.get(), 1); }
+
+uint32_t ComputeLink::AwaitQuestion() const {
+  while (page_->asked == page_->answered) FutexWait(page_->asked, page_->answered);
+  return page_->asked;
+}
+
+void ComputeLink::Answer(uint32_t question) const {
+  page_->answered = question;
+  RingIfListening();
+}
 
 }  // namespace gpuslice::shim

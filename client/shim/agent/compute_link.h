@@ -27,6 +27,14 @@ class ComputeLink {
 
   // Has the agent look at the page now.
   void Ring() const;
+  // The same, if it has asked to hear of new work.
+  void RingIfListening() const {
+    if (page_->listening != 0 && page_->listening.exchange(0) != 0) Ring();
+  }
+
+  // Waits until the agent asks whose work has ended. Pass the result to Answer.
+  uint32_t AwaitQuestion() const;
+  void Answer(uint32_t question) const;
 
  private:
   PrivateFd page_fd_;

@@ -15,9 +15,6 @@ using wire::ComputePage;
 using wire::MarkOf;
 using wire::Phase;
 
-// Work that comes this long after a gate gets another, so that the agent sees it.
-constexpr std::chrono::microseconds kGateLifetime(400);
-
 // After one of these, a context does no more work.
 constexpr std::array kStickyErrors = {CUDA_ERROR_ASSERT,
                                       CUDA_ERROR_CONTAINED,
@@ -71,8 +68,9 @@ void Gate::AddContext(CUcontext context, size_t gpu) {
     Warn("cannot show the GPU its gate, so this context's work won't take turns");
     return;
   }
+  view.events = std::make_unique<EndEvents>(driver_, context, page_);
   const Lock lock(mutex_);
-  views_.insert_or_assign(context, view);
+  views_.insert_or_assign(context, std::move(view));
   PublishGpus();
 }
 
@@ -80,7 +78,7 @@ void Gate::EndLanesOf(CUcontext view) {
   std::erase_if(streams_, [&](const auto& entry) {
     if (entry.second.view != view) return false;
     ComputePage::Stream& marks = page_.streams[entry.second.lane];
-    marks.reached = marks.queued = marks.queued & ~3U;
+    marks.reached = marks.queued = wire::WithoutWork(marks.queued);
     return true;
   });
 }
@@ -157,7 +155,8 @@ std::optional<Gate::Known> Gate::Add(const Key& key) {
     view = std::ranges::find(views_, device, [](const auto& entry) { return entry.second.device; });
   fails_open_ = fails_open_ || OpenIfAbandoned(page_);
   if (found != CUDA_SUCCESS || view == views_.end() || !fails_open_) return std::nullopt;
-  const Known known{FreeLane(), context, view->first, view->second.address};
+  const Known known{FreeLane(), context, view->first, view->second.address,
+                    view->second.events.get()};
   page_.streams[known.lane].gpu = view->second.gpu;
   page_.streams_used = std::max<uint32_t>(page_.streams_used, known.lane + 1);
   return streams_.emplace(key, known).first->second;
@@ -177,15 +176,19 @@ bool Gate::Queue(CUstream stream, const Known& known, uint32_t operations, bool 
   std::array batch = {WriteMark(reached, MarkOf(operations, Phase::kAtGate)),
                       WaitForZero(known.page + offsetof(ComputePage, closed)),
                       WriteMark(reached, last)};
-  ComputePage::Word& queued = page_.streams[known.lane].queued;
-  const uint32_t before = queued.exchange(last);
+  ComputePage::Stream& marks = page_.streams[known.lane];
+  const uint32_t before = marks.queued;
+  if (wire::PhaseOf(before) == Phase::kRunning) known.events->Record(stream, known.lane, before);
+  marks.queued = last;
+  // That may have been a guess, and now the event will tell.
+  if (marks.ended == before) marks.ended = 0;
   // Also for the mark that ends work: the agent may have taken that work for finished.
-  if (page_.listening != 0 && page_.listening.exchange(0) != 0) link_.Ring();
+  link_.RingIfListening();
   const unsigned count = gate ? batch.size() : 1;
   const CUresult result =
       driver_.cuStreamBatchMemOp_v2(stream, count, &batch[batch.size() - count], 0);
   if (result == CUDA_SUCCESS) return true;
-  queued = before;
+  marks.queued = before;
   NoteFailure(result);
   // After any other error, the program's own call fails too.
   const bool ours = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
@@ -230,7 +233,6 @@ void Gate::EndWork(CUstream stream) {
 void Gate::EndAllWork() {
   CUcontext current = nullptr;
   driver_.cuCtxGetCurrent(&current);
-  // Under the lock, so that no other thread destroys one of the streams meanwhile.
   const Lock lock(ending_mutex_);
   std::vector<std::pair<CUstream, Known>> own;
   {
@@ -253,6 +255,8 @@ void Gate::Forget(CUstream stream) {
   const Lock ending(ending_mutex_);
   const Lock lock(mutex_);
   streams_.erase(key);
+  // If no mark could follow its last work, nobody can ask about that any more.
+  page_.streams[known->lane].ended = page_.streams[known->lane].queued.load();
 }
 
 }  // namespace gpuslice::shim

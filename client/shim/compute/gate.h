@@ -3,11 +3,13 @@
 #include <array>
 #include <chrono>
 #include <map>
+#include <memory>
 #include <optional>
 #include <thread>
 #include <tuple>
 
 #include "client/shim/agent/compute_link.h"
+#include "client/shim/compute/end_events.h"
 #include "client/shim/memory/captures.h"
 #include "client/shim/support/brief_mutex.h"
 
@@ -42,6 +44,9 @@ class Gate {
   // Takes the result of a call in this thread's context. After a kernel's fault no mark is reached
   // any more, so the streams would seem to run for as long as the process lives.
   void NoteFailure(CUresult result);
+  // Tells the agent which streams only seem to run. No capture may be active meanwhile, and no
+  // context may end.
+  void ReportEnds();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -54,6 +59,7 @@ class Gate {
     CUdevice device;
     wire::ComputePage* mapping;
     CUdeviceptr address;
+    std::unique_ptr<EndEvents> events;
   };
   struct Lane {
     Mutex mutex;  // Keeps a stream's marks in order.
@@ -66,6 +72,7 @@ class Gate {
     CUcontext context;
     CUcontext view;
     CUdeviceptr page;
+    EndEvents* events;
   };
 
   Key KeyOf(CUstream stream) const;
@@ -76,8 +83,13 @@ class Gate {
   bool IsCapturing(CUstream stream) const;
   void EndWork(CUstream stream, const Known& known);
   bool Queue(CUstream stream, const Known& known, uint32_t operations, bool gate);
+  void ReportEnd(const Key& key, const Known& known);
+  void ReportEndOfLastWork(const Key& key, const Known& known, uint32_t mark);
+  void Report(size_t lane, uint32_t mark, CUresult query);
   void PublishGpus() GPUSLICE_REQUIRES(mutex_);
 
+  // Work that comes this long after a gate gets another, so that the agent sees it.
+  static constexpr std::chrono::microseconds kGateLifetime{400};
   static inline const wire::ComputePage::Word kOff = 0;
   static inline std::atomic<const wire::ComputePage::Word*> stride_ = &kOff;
 
@@ -89,7 +101,7 @@ class Gate {
 
   std::atomic<bool> warned_ = false;
 
-  Mutex ending_mutex_;
+  Mutex ending_mutex_;  // While it is held, no stream of `streams_` is destroyed.
   BriefMutex mutex_;
   std::map<CUcontext, View> views_ GPUSLICE_GUARDED_BY(mutex_);
   std::map<Key, Known> streams_ GPUSLICE_GUARDED_BY(mutex_);

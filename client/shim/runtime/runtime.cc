@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/layout.h"
+#include "client/shim/runtime/checkpoint_barrier.h"
 #include "client/shim/support/slice_dir.h"
 
 namespace gpuslice::shim {
@@ -64,6 +65,24 @@ void Runtime::RunBackgroundThread(const std::atomic<bool>& exiting) {
     } catch (const std::bad_alloc&) {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
+  }
+}
+
+void Runtime::RunAnsweringThread(const std::atomic<bool>& exiting) {
+  const ComputeLink& link = connection->compute();
+  while (true) {
+    const uint32_t question = link.AwaitQuestion();
+    CheckpointBarrier::Wait();
+    try {
+      const Lock lock(context_mutex);
+      if (exiting) return;
+      if (captures.Unless([&] { gate.ReportEnds(); })) {
+        link.Answer(question);
+        continue;
+      }
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it tries again.
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 }
 

@@ -45,6 +45,8 @@ struct Runtime {
 
   // Carries out the agent's orders, and notices memory that was freed with no call.
   void RunBackgroundThread(const std::atomic<bool>& exiting);
+  // Tells the agent, whenever it asks, which streams' work has ended.
+  void RunAnsweringThread(const std::atomic<bool>& exiting);
 
   std::optional<size_t> GpuOf(CUdevice device) const;
   // Knows only the contexts that were made through the hooks. A primary one needs no lock.

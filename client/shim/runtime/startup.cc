@@ -111,6 +111,7 @@ CUresult StartWith(const Lender::Call& init) {
   PublishMps(*runtime);
   std::atexit([] { exiting = true; });
   StartThread(layout::kShimThread, [runtime] { runtime->RunBackgroundThread(exiting); });
+  StartThread("gpuslice-ends", [runtime] { runtime->RunAnsweringThread(exiting); });
   internal::runtime = runtime;
   return CUDA_SUCCESS;
 }

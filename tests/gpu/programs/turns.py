@@ -33,12 +33,54 @@ spin, await_word, set_word, count_together = map(
 )
 word = cupy.zeros(1, dtype=cupy.int32)
 streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+many_streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(32)]
 ONE = ((1,), (1,))
 
 
 def kernels(_):
     for _ in range(8):
         spin((132,), (128,), (cupy.int32(500_000), word))
+
+
+def spin_for(milliseconds, blocks=132):
+    spin((blocks,), (128,), (cupy.int32(430_000 * milliseconds), word))
+
+
+def long(_):
+    spin_for(30)
+    streams[0].synchronize()
+    time.sleep(0.03)
+
+
+def unwatched(_):
+    spin_for(30)
+    time.sleep(0.06)
+
+
+def filling(_, count=1):
+    """Does the same work in any number of streams, since each kernel fills the GPU."""
+    for index in range(128):
+        with many_streams[index % count]:
+            spin_for(0.075, blocks=132 * 16)
+    cupy.cuda.runtime.deviceSynchronize()
+
+
+def streaming(number):
+    filling(number, len(many_streams))
+
+
+def restless(number):
+    """Captures and destroys streams while the shim is being asked about their last kernels."""
+    for stream in (cupy.cuda.Stream.ptds, cupy.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)):
+        with stream:
+            spin_for(3)
+            time.sleep(0.0002 * (number % 10))
+            stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+            spin_for(1)
+            time.sleep(0.001)
+            stream.end_capture().launch(stream)
+            time.sleep(0.0002 * (number % 7))
+    cupy.cuda.runtime.deviceSynchronize()
 
 
 def waiting(number):
