@@ -67,6 +67,7 @@ namespace gpuslice {
   X(cuStreamCreate)                  \
   X(cuStreamDestroy_v2)              \
   X(cuStreamGetCtx)                  \
+  X(cuStreamGetFlags)                \
   X(cuStreamIsCapturing)             \
   X(cuStreamQuery)                   \
   X(cuStreamSynchronize)             \

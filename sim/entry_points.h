@@ -132,6 +132,8 @@
   X(cuStreamGetCtx, _v2, _ptsz, 12050, 3, StreamGetCtx)                        \
   X(cuStreamGetDevice, , , 12080, 2, StreamGetDevice)                          \
   X(cuStreamGetDevice, , _ptsz, 12080, 2, StreamGetDevice)                     \
+  X(cuStreamGetFlags, , , 5050, 2, StreamGetFlags)                             \
+  X(cuStreamGetFlags, , _ptsz, 7000, 2, StreamGetFlags)                        \
   X(cuStreamIsCapturing, , , 10000, 2, StreamIsCapturing)                      \
   X(cuStreamIsCapturing, , _ptsz, 10000, 2, StreamIsCapturing)                 \
   X(cuStreamBeginCapture, , , 10000, 1, StreamBeginCaptureV1)                  \

@@ -89,7 +89,7 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::C
     const double lasted = stream.IsLasting() ? stream.unchanged_for() : 0;
     operations_ += stream.Observe(elapsed, slice.open, answering, page_->streams[i]);
     moved |= stream.moved();
-    if (stream.moved()) activity.proved = std::max(activity.proved, lasted);
+    if (stream.ended_after()) activity.proved = std::max(activity.proved, lasted);
     activity.at_gate |= stream.IsAtGate();
     activity.has_work |= stream.HasWork();
     if (stream.IsPending()) KeepLeast(activity.pending_for, stream.unchanged_for());

@@ -110,6 +110,19 @@ TEST_F(ProcessGateTest, WorkWhoseMarkIsBehindAnotherStreamsGateEndsWhenItsProces
   EXPECT_TRUE(done.has_work);
 }
 
+TEST_F(ProcessGateTest, ALateAnswerIsNoProofThatWorkRan) {
+  Move(0, 0, Phase::kRunning);
+  slice_.open = false;
+  After(0);
+  ASSERT_TRUE(Asks());
+  After(0.03);
+  page_->streams[0].ended = MarkOf(0, Phase::kRunning);
+  page_->answered = page_->asked.load();
+  const turns::Activity done = After(0.001);
+  EXPECT_EQ(done.running[0], 0);
+  EXPECT_EQ(done.proved, 0);
+}
+
 TEST_F(ProcessGateTest, OldWorkIsAskedAboutSeldom) {
   Move(0, 0, Phase::kRunning);
   After(0);

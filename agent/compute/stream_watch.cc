@@ -30,11 +30,13 @@ uint32_t StreamWatch::Observe(double elapsed, bool open, bool answering,
                               const wire::ComputePage::Stream& marks) {
   uint32_t reached = marks.reached;  // First, or it could be past `queued`.
   uint32_t queued = marks.queued;
-  if (PhaseOf(reached) == Phase::kRunning && marks.ended == reached) {
+  const bool reported = PhaseOf(reached) == Phase::kRunning && marks.ended == reached;
+  if (reported) {
     if (queued == reached) queued = wire::WithoutWork(queued);
     reached = wire::WithoutWork(reached);
   }
-  const bool ended = reached != reached_ && SeemsToRun();
+  // A late answer doesn't say when the work ended.
+  const bool ended = reached != reached_ && SeemsToRun() && (answering_ || !reported);
   unchanged_for_ += elapsed;
   open_for_ += open ? elapsed : 0;
   const bool met_closed_gate = open_for_ < unchanged_for_;

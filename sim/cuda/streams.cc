@@ -141,6 +141,11 @@ void StreamGetDevice(CUstream stream, CUdevice* device) {
   Deref(device) = ContextOf(stream).device;
 }
 
+void StreamGetFlags(CUstream stream, unsigned* flags) {
+  const bool blocking = IsLegacy(stream) || GetStream(stream).blocking;
+  Deref(flags) = blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+}
+
 void StreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   const Context& context = ContextOf(handle);
   Deref(status) = CU_STREAM_CAPTURE_STATUS_NONE;

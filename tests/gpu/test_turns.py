@@ -46,11 +46,13 @@ def test_a_slice_that_is_alone_is_charged_and_never_waits(start_agent):
     assert agent.slice("kernels")["wait_seconds"] == 0
 
 
-@pytest.mark.parametrize(("plain", "hidden"), [("long", "unwatched"), ("filling", "streaming")])
-def test_work_whose_end_no_mark_shows_costs_the_same(start_agent, plain, hidden):
+@pytest.mark.parametrize(
+    "kinds", [("long", "unwatched", "after_legacy", "uploading"), ("filling", "streaming")]
+)
+def test_work_whose_end_no_mark_shows_costs_the_same(start_agent, kinds):
     agent = start_agent("--only-gpus", "0", keeper=True, alone=True)
     costs = {}
-    for kind in (plain, hidden):
+    for kind in kinds:
         program = start(agent, kind, "--compute-limit 30%")
         seen = []
         for rounds in (3, 25):
@@ -59,7 +61,7 @@ def test_work_whose_end_no_mark_shows_costs_the_same(start_agent, plain, hidden)
         costs[kind] = (seen[1][1] - seen[0][1]) / (seen[1][0] - seen[0][0])
         assert program.wait() == 0
     print(f"GPU seconds for each round: {costs}")
-    assert costs[hidden] == pytest.approx(costs[plain], rel=0.1)
+    assert costs == pytest.approx(dict.fromkeys(kinds, costs[kinds[0]]), rel=0.1)
 
 
 def test_kernels_wait_for_each_other_through_one_queue(agent):

@@ -148,6 +148,10 @@ std::optional<Gate::Known> Gate::Add(const Key& key) {
   }
   const CUresult found = driver_.cuCtxGetDevice(&device);
   driver_.cuCtxPopCurrent_v2(&popped);
+  unsigned flags = 0;
+  driver_.cuStreamGetFlags(std::get<CUstream>(key), &flags);
+  Kind kind = (flags & CU_STREAM_NON_BLOCKING) != 0 ? Kind::kNonBlocking : Kind::kBlocking;
+  if (std::get<CUstream>(key) == CU_STREAM_LEGACY) kind = Kind::kLegacy;
 
   const Lock lock(mutex_);
   auto view = views_.find(context);
@@ -155,9 +159,9 @@ std::optional<Gate::Known> Gate::Add(const Key& key) {
     view = std::ranges::find(views_, device, [](const auto& entry) { return entry.second.device; });
   fails_open_ = fails_open_ || OpenIfAbandoned(page_);
   if (found != CUDA_SUCCESS || view == views_.end() || !fails_open_) return std::nullopt;
-  const Known known{FreeLane(), context, view->first, view->second.address,
-                    view->second.events.get()};
-  page_.streams[known.lane].gpu = view->second.gpu;
+  const Known known{FreeLane(),           view->second.gpu,         kind, context, view->first,
+                    view->second.address, view->second.events.get()};
+  page_.streams[known.lane].gpu = known.gpu;
   page_.streams_used = std::max<uint32_t>(page_.streams_used, known.lane + 1);
   return streams_.emplace(key, known).first->second;
 }
@@ -198,16 +202,25 @@ bool Gate::Queue(CUstream stream, const Known& known, uint32_t operations, bool 
   return false;
 }
 
+// Otherwise a question about that work would also cover this, which may be kept at its gate.
+void Gate::EndWorkThatPrecedes(const Known& known) {
+  std::atomic<Kind>& last = last_kinds_[known.gpu];
+  if (known.kind == Kind::kNonBlocking || last == known.kind) return;
+  last = known.kind;
+  EndWorkOf(known.kind == Kind::kLegacy ? Kind::kBlocking : Kind::kLegacy);
+}
+
 void Gate::BeforeWork(CUstream stream, bool long_running) {
   if (IsCapturing(stream)) return;
   const Key key = KeyOf(stream);
   std::optional<Known> known = Find(key);
   if (!known && !(known = Add(key))) return;
+  EndWorkThatPrecedes(*known);
   Lane& lane = lanes_[known->lane];
   const Lock lock(lane.mutex);
   const Clock::time_point now = Clock::now();
   if (long_running || lane.since_gate == 0 || lane.since_gate >= page_.stride ||
-      now - lane.gated_at > kGateLifetime) {
+      now - lane.gated_at.load() > kGateLifetime) {
     if (!Queue(stream, *known, lane.operations, /*gate=*/true)) return;
     lane.since_gate = 0;
     lane.gated_at = long_running ? Clock::time_point() : now;
@@ -230,7 +243,7 @@ void Gate::EndWork(CUstream stream) {
   if (const std::optional<Known> known = Find(KeyOf(stream))) EndWork(stream, *known);
 }
 
-void Gate::EndAllWork() {
+void Gate::EndWorkOf(std::optional<Kind> kind) {
   CUcontext current = nullptr;
   driver_.cuCtxGetCurrent(&current);
   const Lock lock(ending_mutex_);
@@ -239,7 +252,7 @@ void Gate::EndAllWork() {
     const Lock listing(mutex_);
     for (const auto& [key, known] : streams_) {
       const auto& [stream, context, thread] = key;
-      if (known.context == current &&
+      if (known.context == current && known.kind == kind.value_or(known.kind) &&
           (stream != CU_STREAM_PER_THREAD || thread == std::this_thread::get_id()))
         own.emplace_back(stream, known);
     }

@@ -12,6 +12,7 @@
 #include "client/shim/compute/end_events.h"
 #include "client/shim/memory/captures.h"
 #include "client/shim/support/brief_mutex.h"
+#include "protocol/wire.h"
 
 namespace gpuslice::shim {
 
@@ -36,10 +37,19 @@ class Gate {
 
   // Call it before work goes into `stream`. Some work, such as a graph, may be `long_running`.
   void BeforeWork(CUstream stream, bool long_running = false);
+  // Use it for a launch that may take so long that its stream is found idle meanwhile.
+  template <typename Launch>
+  CUresult SlowLaunch(CUstream stream, bool long_running, Launch launch) {
+    if (!IsOn()) return launch();
+    BeforeWork(stream, long_running);
+    const CUresult result = launch();
+    RetractEnd(stream);
+    return result;
+  }
   // Call it before the program waits for `stream`, or has that wait for something.
   void EndWork(CUstream stream);
   // The same for this thread's whole context.
-  void EndAllWork();
+  void EndAllWork() { EndWorkOf(std::nullopt); }
   void Forget(CUstream stream);
   // Takes the result of a call in this thread's context. After a kernel's fault no mark is reached
   // any more, so the streams would seem to run for as long as the process lives.
@@ -53,6 +63,9 @@ class Gate {
   // A default stream is also named by its context, and the per-thread one by its thread.
   using Key = std::tuple<CUstream, CUcontext, std::thread::id>;
 
+  // The legacy stream and the blocking ones wait for each other.
+  enum class Kind : uint8_t { kNonBlocking, kBlocking, kLegacy };
+
   // The page as one context has registered it. That ends with the context.
   struct View {
     size_t gpu;
@@ -65,10 +78,12 @@ class Gate {
     Mutex mutex;  // Keeps a stream's marks in order.
     uint32_t operations GPUSLICE_GUARDED_BY(mutex) = 0;
     uint32_t since_gate GPUSLICE_GUARDED_BY(mutex) = 0;  // 0 once a mark has ended its work.
-    Clock::time_point gated_at GPUSLICE_GUARDED_BY(mutex);
+    std::atomic<Clock::time_point> gated_at;
   };
   struct Known {
     size_t lane;
+    size_t gpu;
+    Kind kind;
     CUcontext context;
     CUcontext view;
     CUdeviceptr page;
@@ -83,8 +98,12 @@ class Gate {
   bool IsCapturing(CUstream stream) const;
   void EndWork(CUstream stream, const Known& known);
   bool Queue(CUstream stream, const Known& known, uint32_t operations, bool gate);
-  void ReportEnd(const Key& key, const Known& known);
-  void ReportEndOfLastWork(const Key& key, const Known& known, uint32_t mark);
+  void EndWorkOf(std::optional<Kind> kind);
+  void EndWorkThatPrecedes(const Known& known);
+  void RetractEnd(CUstream stream);
+  std::optional<uint32_t> MarkThatSeemsToRun(size_t lane) const;
+  void ReportEndsByEvents(EndEvents& events);
+  void ReportEndsOfLastWork(CUcontext view);
   void Report(size_t lane, uint32_t mark, CUresult query);
   void PublishGpus() GPUSLICE_REQUIRES(mutex_);
 
@@ -99,6 +118,7 @@ class Gate {
   wire::ComputePage& page_;
   std::array<Lane, wire::ComputePage::kStreams> lanes_;
 
+  std::array<std::atomic<Kind>, wire::kMaxGpus> last_kinds_{};
   std::atomic<bool> warned_ = false;
 
   Mutex ending_mutex_;  // While it is held, no stream of `streams_` is destroyed.

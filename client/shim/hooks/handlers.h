@@ -332,9 +332,10 @@ CUresult RunGraph(Runtime& rt, decltype(&cuGraphLaunch) real, CUgraphExec execut
     const CUresult result = UploadGraphMemory(rt, executable, Explicit<kDefault>(stream));
     if (result != CUDA_SUCCESS) return result;
   }
-  if (Gate::IsOn()) rt.gate.BeforeWork(Named<kDefault>(stream), /*long_running=*/true);
-  return MeasuredOnce(rt, executable, UsedCode::Use::kLaunch,
-                      [&] { return real(executable, stream); });
+  return rt.gate.SlowLaunch(Named<kDefault>(stream), /*long_running=*/true, [&] {
+    return MeasuredOnce(rt, executable, UsedCode::Use::kLaunch,
+                        [&] { return real(executable, stream); });
+  });
 }
 
 // checkpoint.cc. These get no runtime, so as not to wait at the barrier that they close.

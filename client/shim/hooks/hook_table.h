@@ -261,12 +261,13 @@ CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream, CUstreamCaptureMode, CUgra
   X(cuStreamWaitValue32_v2, 4, kWaits) X(cuStreamWaitValue32_v2_ptsz, 4, kWaits) \
   X(cuStreamWaitValue64, 4, kWaits) X(cuStreamWaitValue64_ptsz, 4, kWaits) \
   X(cuStreamWaitValue64_v2, 4, kWaits) X(cuStreamWaitValue64_v2_ptsz, 4, kWaits) \
-  X(cuMemcpyHtoDAsync_v2, 4, kNeither) X(cuMemcpyHtoDAsync_v2_ptsz, 4, kNeither) \
-  X(cuMemcpyHtoD_v2, 3, kNeither) X(cuMemcpyHtoD_v2_ptds, 3, kNeither) \
-  X(cuStreamWriteValue32, 4, kNeither) X(cuStreamWriteValue32_ptsz, 4, kNeither) \
-  X(cuStreamWriteValue32_v2, 4, kNeither) X(cuStreamWriteValue32_v2_ptsz, 4, kNeither) \
-  X(cuStreamWriteValue64, 4, kNeither) X(cuStreamWriteValue64_ptsz, 4, kNeither) \
-  X(cuStreamWriteValue64_v2, 4, kNeither) X(cuStreamWriteValue64_v2_ptsz, 4, kNeither)
+  X(cuMemcpyHtoDAsync_v2, 4, kWaits) X(cuMemcpyHtoDAsync_v2_ptsz, 4, kWaits) \
+  X(cuMemcpyHtoD_v2, 3, kWaits) X(cuMemcpyHtoD_v2_ptds, 3, kWaits) \
+  X(cuStreamWriteValue32, 4, kWaits) X(cuStreamWriteValue32_ptsz, 4, kWaits) \
+  X(cuStreamWriteValue32_v2, 4, kWaits) X(cuStreamWriteValue32_v2_ptsz, 4, kWaits) \
+  X(cuStreamWriteValue64, 4, kWaits) X(cuStreamWriteValue64_ptsz, 4, kWaits) \
+  X(cuStreamWriteValue64_v2, 4, kWaits) X(cuStreamWriteValue64_v2_ptsz, 4, kWaits) \
+  X(cuWaitExternalSemaphoresAsync, 4, kWaits) X(cuWaitExternalSemaphoresAsync_ptsz, 4, kWaits)
 
 // Hooks that work before CUDA is initialised. Their handlers get no runtime.
 #define GPUSLICE_EARLY_HOOKS(X) \

@@ -98,7 +98,7 @@ CUstream StreamIn(Arguments... arguments) {
   return stream;
 }
 
-enum StreamCall { kWork, kWaits, kNeither };
+enum StreamCall { kWork, kWaits };
 
 [[gnu::noinline]] void TellGate(StreamCall call, CUstream stream) try {
   const Uncancellable uncancellable;
@@ -115,7 +115,7 @@ enum StreamCall { kWork, kWaits, kNeither };
 template <StreamCall kCall, DefaultStream kDefault, typename Real, typename... Arguments>
 CUresult AfterBarrier(Real Originals::*original, Arguments... arguments) {
   CheckpointBarrier::Wait();
-  if (kCall != kNeither && Gate::IsOn()) TellGate(kCall, Named<kDefault>(StreamIn(arguments...)));
+  if (Gate::IsOn()) TellGate(kCall, Named<kDefault>(StreamIn(arguments...)));
   const Real real = Original().*original;
   const CUresult result = real != nullptr ? real(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) TellGateOf(result);
@@ -152,8 +152,8 @@ class Launch<kOriginal, kKernel, kDefault, CUresult (*)(Arguments...)> {
       if (direct.load(std::memory_order_relaxed) == nullptr)
         direct.store(real, std::memory_order_release);
       auto launch = [&] {
-        if (Gate::IsOn()) rt.gate.BeforeWork(Named<kDefault>(StreamIn(arguments...)));
-        return real(arguments...);
+        return rt.gate.SlowLaunch(Named<kDefault>(StreamIn(arguments...)), /*long_running=*/false,
+                                  [&] { return real(arguments...); });
       };
       return LaunchKernel(rt, KernelOf(arguments...), std::ref(launch));
     });

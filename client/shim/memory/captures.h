@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <thread>
 
 #include "gpu/driver.h"
@@ -28,9 +29,10 @@ class Captures {
   template <typename Call>
   bool Unless(Call call) {
     ++excluded_;
+    const std::unique_ptr<Captures, void (*)(Captures*)> exclusion(
+        this, [](Captures* self) { --self->excluded_; });
     const bool clear = active_ == 0;
     if (clear) call();
-    --excluded_;
     return clear;
   }
 

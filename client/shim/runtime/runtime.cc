@@ -82,7 +82,7 @@ void Runtime::RunAnsweringThread(const std::atomic<bool>& exiting) {
       }
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it tries again.
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }
 

@@ -42,6 +42,16 @@ void AfterFork(bool in_child) GPUSLICE_RELEASES(fork_mutex, PrivateFd::mutex) {
   fork_mutex.unlock();
 }
 
+// The driver is about to be torn down, so an answer that is under way gets a moment to end.
+void StopThreads() {
+  exiting = true;
+  Runtime* runtime = internal::runtime;
+  for (int tries = 0; runtime != nullptr && tries < 20; ++tries) {
+    if (runtime->context_mutex.try_lock()) return runtime->context_mutex.unlock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 // Returns the loan on each GPU. A slice with no room for it leaves cuInit to the headroom.
 std::vector<Bytes> BorrowForInit(Connection& connection) {
   Lender lender(connection, [](size_t, Lender::Extent) {});
@@ -109,7 +119,7 @@ CUresult StartWith(const Lender::Call& init) {
     return result;
   }
   PublishMps(*runtime);
-  std::atexit([] { exiting = true; });
+  std::atexit(StopThreads);
   StartThread(layout::kShimThread, [runtime] { runtime->RunBackgroundThread(exiting); });
   StartThread("gpuslice-ends", [runtime] { runtime->RunAnsweringThread(exiting); });
   internal::runtime = runtime;

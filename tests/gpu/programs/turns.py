@@ -34,6 +34,7 @@ spin, await_word, set_word, count_together = map(
 word = cupy.zeros(1, dtype=cupy.int32)
 streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
 many_streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(32)]
+blocking_stream = cupy.cuda.Stream()
 ONE = ((1,), (1,))
 
 
@@ -55,6 +56,28 @@ def long(_):
 def unwatched(_):
     spin_for(30)
     time.sleep(0.06)
+
+
+def after_legacy(_):
+    """The legacy stream's only kernel is followed by work that the driver orders with it."""
+    with cupy.cuda.Stream.null:
+        spin_for(0)
+    with blocking_stream:
+        for _ in range(30):
+            spin_for(1)
+    blocking_stream.synchronize()
+
+
+def uploading(_):
+    spin_for(30)
+    target, source = upload_buffers()
+    for _ in range(8):
+        target.copy_from_host_async(source.ptr, 1 << 28, streams[0])
+
+
+@functools.cache
+def upload_buffers():
+    return cupy.cuda.alloc(1 << 28), cupy.cuda.alloc_pinned_memory(1 << 28)
 
 
 def filling(_, count=1):
