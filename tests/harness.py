@@ -117,7 +117,8 @@ class Agent:
         self.start()
         if NEIGHBOUR and not self._alone:
             self.neighbour = self.run("--memory 2Gi --name busy-neighbour", *NEIGHBOUR)
-            eventually(lambda: (self.slice("busy-neighbour") or {}).get("pids"), "the neighbour")
+            # Until it works it has loans open, which a program without a slice could take.
+            eventually(lambda: (self.slice("busy-neighbour") or {}).get("gpu_seconds"), "its work")
         return self
 
     def __exit__(self, *error):
