@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/shim/memory/captures.h"
+#include "client/shim/memory/pushed_context.h"
 
 namespace gpuslice::shim {
 
@@ -17,12 +18,10 @@ EndEvents::Ends EndEvents::Take(size_t lane) {
     }
   }
   const RelaxedCapture relaxed(driver_);
-  if (driver_.cuCtxPushCurrent_v2(context_) != CUDA_SUCCESS) return taken;
+  const PushedContext pushed(driver_, context_);
   CUevent event = nullptr;
-  const CUresult result = driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
-  CUcontext popped = nullptr;
-  driver_.cuCtxPopCurrent_v2(&popped);
-  if (result == CUDA_SUCCESS) taken.push_back({.event = event});
+  if (pushed && driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS)
+    taken.push_back({.event = event});
   return taken;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/shim/compute/fail_open.h"
+#include "client/shim/memory/pushed_context.h"
 #include "client/shim/support/slice_dir.h"
 
 namespace gpuslice::shim {
@@ -55,15 +56,14 @@ Gate::Gate(const Driver& driver, const ComputeLink& link, const Captures& captur
 // Registering may wait for running kernels, so it is done while the context has none.
 void Gate::AddContext(CUcontext context, size_t gpu) {
   const RelaxedCapture relaxed(driver_);
-  if (driver_.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) return;
+  const PushedContext pushed(driver_, context);
+  if (!pushed) return;
   View view{.gpu = gpu, .mapping = link_.Map()};
   const bool registered =
       view.mapping != nullptr && driver_.cuCtxGetDevice(&view.device) == CUDA_SUCCESS &&
       driver_.cuMemHostRegister_v2(view.mapping, ComputeLink::MappedSize(),
                                    CU_MEMHOSTREGISTER_DEVICEMAP) == CUDA_SUCCESS &&
       driver_.cuMemHostGetDevicePointer_v2(&view.address, view.mapping, 0) == CUDA_SUCCESS;
-  CUcontext popped = nullptr;
-  driver_.cuCtxPopCurrent_v2(&popped);
   if (!registered) {
     Warn("cannot show the GPU its gate, so this context's work won't take turns");
     return;
@@ -139,19 +139,17 @@ size_t Gate::FreeLane() {
 
 std::optional<Gate::Known> Gate::Add(const Key& key) {
   const RelaxedCapture relaxed(driver_);
+  const CUstream stream = std::get<CUstream>(key);
   CUcontext context = nullptr;
-  CUcontext popped = nullptr;
+  if (driver_.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS) return std::nullopt;
+  const PushedContext pushed(driver_, context);
+  if (!pushed) return std::nullopt;
   CUdevice device = 0;
-  if (driver_.cuStreamGetCtx(std::get<CUstream>(key), &context) != CUDA_SUCCESS ||
-      driver_.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) {
-    return std::nullopt;
-  }
   const CUresult found = driver_.cuCtxGetDevice(&device);
-  driver_.cuCtxPopCurrent_v2(&popped);
   unsigned flags = 0;
-  driver_.cuStreamGetFlags(std::get<CUstream>(key), &flags);
+  driver_.cuStreamGetFlags(stream, &flags);
   Kind kind = (flags & CU_STREAM_NON_BLOCKING) != 0 ? Kind::kNonBlocking : Kind::kBlocking;
-  if (std::get<CUstream>(key) == CU_STREAM_LEGACY) kind = Kind::kLegacy;
+  if (stream == CU_STREAM_LEGACY) kind = Kind::kLegacy;
 
   const Lock lock(mutex_);
   auto view = views_.find(context);

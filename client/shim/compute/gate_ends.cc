@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "client/shim/compute/gate.h"
+#include "client/shim/memory/pushed_context.h"
 
 namespace gpuslice::shim {
 
@@ -65,11 +66,10 @@ void Gate::ReportEnds() {
     for (const auto& [context, view] : views_) views.emplace_back(context, view.events.get());
   }
   for (const auto& [context, events] : views) {
-    if (driver_.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) continue;
+    const PushedContext pushed(driver_, context);
+    if (!pushed) continue;
     ReportEndsByEvents(*events);
     ReportEndsOfLastWork(context);
-    CUcontext popped = nullptr;
-    driver_.cuCtxPopCurrent_v2(&popped);
   }
 }
 

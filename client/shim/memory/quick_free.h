@@ -3,6 +3,7 @@
 #include <span>
 
 #include "client/shim/memory/captures.h"
+#include "client/shim/memory/pushed_context.h"
 
 namespace gpuslice::shim {
 
@@ -11,7 +12,8 @@ namespace gpuslice::shim {
 inline void FreeWithoutWaiting(const Driver& driver, CUcontext context,
                                std::span<const CUdeviceptr> addresses) {
   const RelaxedCapture relaxed(driver);
-  if (driver.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) return;
+  const PushedContext pushed(driver, context);
+  if (!pushed) return;
   CUstream stream = nullptr;
   const bool has_stream = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS;
   for (const CUdeviceptr address : addresses) {
@@ -22,7 +24,6 @@ inline void FreeWithoutWaiting(const Driver& driver, CUcontext context,
     driver.cuStreamSynchronize(stream);
     driver.cuStreamDestroy_v2(stream);
   }
-  driver.cuCtxPopCurrent_v2(&context);
 }
 
 }  // namespace gpuslice::shim

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/layout.h"
+#include "client/shim/memory/pushed_context.h"
 #include "client/shim/runtime/checkpoint_barrier.h"
 #include "client/shim/support/slice_dir.h"
 
@@ -172,13 +173,9 @@ std::optional<size_t> Runtime::CurrentGpu() const {
 std::optional<size_t> Runtime::GpuOf(CUstream stream) const {
   if (gpus.size() == 1) return gpus[0].device ? std::optional<size_t>(0) : std::nullopt;
   CUcontext context = nullptr;
-  if (driver.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS ||
-      driver.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) {
-    return std::nullopt;
-  }
-  const std::optional<size_t> gpu = CurrentGpu();
-  driver.cuCtxPopCurrent_v2(&context);
-  return gpu;
+  if (driver.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS) return std::nullopt;
+  const PushedContext pushed(driver, context);
+  return pushed ? CurrentGpu() : std::nullopt;
 }
 
 std::optional<Allocation> Runtime::FindInArenas(CUdeviceptr address) {
