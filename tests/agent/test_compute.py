@@ -105,6 +105,15 @@ def settled_time(agent, name):
     return eventually(unchanged, "it to be charged no more")
 
 
+def test_a_kernel_counts_when_its_program_waits_for_it_only_later(agent):
+    tenant = taking_turns(agent, "late")
+    for _ in range(5):
+        assert tenant.do("long 300") == "ok"
+        time.sleep(0.01)
+        assert tenant.do("sync") == "ok"
+    assert times(agent)["late"][0] > 0.5
+
+
 def test_a_kernel_that_nothing_follows_counts_until_it_ends(agent):
     tenant = taking_turns(agent, "unwatched")
     assert tenant.do("long 2000") == "ok"
