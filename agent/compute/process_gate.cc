@@ -89,12 +89,13 @@ bool ProcessGate::Observe(double elapsed, std::span<const size_t> gpus, turns::C
     const double lasted = stream.IsLasting() ? stream.unchanged_for() : 0;
     operations_ += stream.Observe(elapsed, slice.open, answering, page_->streams[i]);
     moved |= stream.moved();
-    if (stream.ended_after()) activity.proved = std::max(activity.proved, lasted);
     activity.at_gate |= stream.IsAtGate();
     activity.has_work |= stream.HasWork();
     if (stream.IsPending()) KeepLeast(activity.pending_for, stream.unchanged_for());
-    if (const std::optional<double> age = stream.ended_after())
+    if (const std::optional<double> age = stream.ended_after()) {
       KeepLeast(activity.ended_after, *age);
+      activity.proved = std::max(activity.proved, lasted);
+    }
     const size_t gpu = page_->streams[i].gpu;
     if (!stream.SeemsToRun() || gpu >= gpus.size()) continue;
     running.set(gpus[gpu]);
